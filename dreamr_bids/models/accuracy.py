@@ -12,8 +12,9 @@ DRAWS = 4000
 def balanced_accuracy(cohort: Cohort, predicted: Tensor) -> Accuracy:
     """Score predictions. The interval is a Bayesian bootstrap of groups.
 
-    One right and one wrong group are added to each class, so that a perfect score on few groups is
-    not above chance. With one sample a group, each recall has a flat prior.
+    Two groups' worth of guessing is added to each class, so that a perfect score on few groups is
+    not above chance. The upper end leaves out the wrong guesses, which would drag it below a high
+    accuracy.
     """
     classes = len(cohort.classes)
     names, group = np.unique(cohort.units or cohort.groups, return_inverse=True)
@@ -23,10 +24,14 @@ def balanced_accuracy(cohort: Cohort, predicted: Tensor) -> Accuracy:
 
     rng = np.random.default_rng(0)
     weights = rng.exponential(size=(DRAWS, len(names)))
-    one_right, one_wrong = rng.exponential(total.sum(0) / (total > 0).sum(0), (2, DRAWS, classes))
-    recalls = (weights @ right + one_right) / (weights @ total + one_right + one_wrong)
+    group_size, chance = total.sum(0) / (total > 0).sum(0), 1 / classes
+    lucky, unlucky = (
+        rng.gamma(2 * share, group_size, (DRAWS, classes)) for share in (chance, 1 - chance)
+    )
+    hits, tries = weights @ right + lucky, weights @ total + lucky
+    low = float(np.quantile((hits / (tries + unlucky)).mean(1), 0.025))
+    high = float(np.quantile((hits / tries).mean(1), 0.975))
     balanced = float((right.sum(0) / total.sum(0)).mean())
-    low, high = np.quantile(recalls.mean(1), [0.025, 0.975]).tolist()
     confusion = counts.sum(0).astype(int).tolist()
     return Accuracy(
         balanced=balanced, low=min(low, balanced), high=max(high, balanced), confusion=confusion

@@ -72,13 +72,26 @@ def test_interval_is_a_beta_posterior_and_does_not_shrink_with_repeats():
     draws = (
         beta.rvs(21, 1, size=10**5, random_state=0) + beta.rvs(16, 6, size=10**5, random_state=1)
     ) / 2
+    ends = np.quantile(draws, 0.025), (1 + beta.ppf(0.975, 16, 5)) / 2
     assert (once.balanced, once.confusion) == (0.875, [[20, 0], [5, 15]])
-    np.testing.assert_allclose([once.low, once.high], np.quantile(draws, [0.025, 0.975]), atol=0.01)
+    np.testing.assert_allclose([once.low, once.high], ends, atol=0.005)
     assert not balanced_accuracy(
         cohort_of([], [0, 0, 1, 1]), torch.tensor([0, 0, 1, 1])
     ).above_chance
     repeated = cohort_of([], labels * 10, [*range(40)] * 10)
     assert balanced_accuracy(repeated, torch.tensor(predicted * 10)).low == pytest.approx(once.low)
+
+
+@pytest.mark.parametrize(("classes", "truth"), [(2, 0.5), (8, 0.125), (2, 0.93), (8, 0.93)])
+def test_interval_holds_the_true_accuracy_in_a_small_cohort(classes, truth):
+    rng, labels = np.random.default_rng(0), np.tile(np.arange(classes), 6 * 12)
+    names, people = tuple(map(str, range(classes))), np.arange(6).repeat(12 * classes)
+    cohort, held = Cohort([], torch.tensor(labels), people.tolist(), names), 0
+    for _ in range(60):
+        predicted = (labels + (rng.random(len(labels)) > truth)) % classes
+        found = balanced_accuracy(cohort, torch.tensor(predicted))
+        held += found.low <= truth <= found.high
+    assert held >= 55
 
 
 @pytest.mark.parametrize("classes", [2, 3])
