@@ -19,7 +19,7 @@ from dreamr_bids.demo.recovery import count_flags
 from dreamr_bids.group.features import Features
 from dreamr_bids.group.maps import FLAGGED
 from dreamr_bids.group.moments import TwoSides
-from dreamr_bids.signals.atlas import Atlas
+from dreamr_bids.signals.regions import Atlas
 
 EFFECTS = {
     "9 edges, r = 0.15 (the demo's)": {},

@@ -1,8 +1,9 @@
 """The `extract` level."""
 
 from dreamr_bids.cli.adoption import adopt, find_model
-from dreamr_bids.cli.engine import allot, execute
+from dreamr_bids.cli.engine import execute
 from dreamr_bids.cli.plan import Selection, describe_selection, plan_extraction
+from dreamr_bids.cli.resources import allot
 from dreamr_bids.cli.settings import Settings
 from dreamr_bids.cli.summary import print_notes
 from dreamr_bids.derivatives.description import write_description

@@ -1,12 +1,12 @@
 """The `glm` level: its plan, its run, and what it prints."""
 
-from dataclasses import replace
-
 from dreamr_bids.bayes.options import GlmOptions
 from dreamr_bids.bayes.plan import Model, plan_models
 from dreamr_bids.bayes.products import statmap_entities
-from dreamr_bids.cli.engine import WORKER_MB, allot, execute, read_plugin
+from dreamr_bids.cli.engine import execute
 from dreamr_bids.cli.plan import select_runs
+from dreamr_bids.cli.plugins import read_plugin
+from dreamr_bids.cli.resources import WORKER_MB, allot
 from dreamr_bids.cli.settings import Settings
 from dreamr_bids.cli.summary import print_reports
 from dreamr_bids.dataset.events import find_events
@@ -46,8 +46,7 @@ def glm(settings: Settings) -> dict[str, str]:
         return failures
 
     megabytes = max(map(_megabytes, models))
-    budget = settings.mem_mb and max(1, settings.mem_mb // megabytes) * WORKER_MB
-    resources = allot(replace(settings, mem_mb=budget), runs)
+    resources = allot(settings, runs, worker_mb=megabytes)
     workflow = init_glm_wf(models, options, settings.output_dir, resources, megabytes / 1024)
     write_description(settings.output_dir, selection.dataset)
     failures |= execute(workflow, settings, resources)

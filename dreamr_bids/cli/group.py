@@ -3,9 +3,10 @@
 import pandas as pd
 
 from dreamr_bids.cli.adoption import adopt, check_unchanged, find_model
-from dreamr_bids.cli.engine import allot, execute
+from dreamr_bids.cli.engine import execute
 from dreamr_bids.cli.plan import describe_selection, label_runs, plan_extraction
 from dreamr_bids.cli.preflight import choose_targets
+from dreamr_bids.cli.resources import allot
 from dreamr_bids.cli.settings import Settings
 from dreamr_bids.dataset.people import read_sites
 from dreamr_bids.derivatives.options import Grouping

@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 from dreamr_bids.cli.adoption import adopt, check_unchanged, find_model
-from dreamr_bids.cli.engine import allot, execute
+from dreamr_bids.cli.engine import execute
 from dreamr_bids.cli.extract import extract_missing
 from dreamr_bids.cli.plan import describe_selection, label_runs, plan_extraction
 from dreamr_bids.cli.preflight import check_explaining, choose_targets
+from dreamr_bids.cli.resources import allot
 from dreamr_bids.cli.settings import Settings
 from dreamr_bids.cli.summary import print_accuracy, print_explanations, print_notes
 from dreamr_bids.cli.train import train_cohort

@@ -15,7 +15,7 @@ from dreamr_bids.derivatives.series import Extraction
 from dreamr_bids.errors import InputError
 from dreamr_bids.models.card import Card
 from dreamr_bids.signals.atlas import load_atlas
-from dreamr_bids.signals.extract import check_runs
+from dreamr_bids.signals.headers import check_run
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,8 @@ def select_runs(settings: Settings) -> Selection:
         any_space=settings.analysis_level == "glm",
     )
     found = find_runs(dataset, query)
-    check_runs(found.runs)
+    for run in found.runs:
+        check_run(run)
     return Selection(dataset, found.runs, found.failures, found.notes)
 
 

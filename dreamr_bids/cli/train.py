@@ -8,10 +8,12 @@ from dataclasses import replace
 from filelock import FileLock, Timeout
 
 from dreamr_bids.cli.adoption import adopt, find_model
-from dreamr_bids.cli.engine import allot, cores, execute, read_plugin
+from dreamr_bids.cli.engine import execute
 from dreamr_bids.cli.extract import extract_missing
 from dreamr_bids.cli.plan import describe_selection, label_runs, plan_extraction
+from dreamr_bids.cli.plugins import read_plugin
 from dreamr_bids.cli.preflight import check_training, choose_targets
+from dreamr_bids.cli.resources import allot, cores
 from dreamr_bids.cli.settings import Settings
 from dreamr_bids.cli.summary import print_accuracy
 from dreamr_bids.derivatives.description import write_description

@@ -54,6 +54,15 @@ def read_sessions(dataset: Dataset, subjects: Iterable[str]) -> list[Sheet]:
     return sheets
 
 
+def find_column(sheets: Sequence[Sheet], name: str) -> str | None:
+    """A column's name as the tables spell it."""
+    return next(filter(None, (sheet.table.find(name) for sheet in sheets)), None)
+
+
+def header_of(sheets: Sequence[Sheet]) -> list[str]:
+    return list(dict.fromkeys(name for sheet in sheets for name in sheet.table.header if name))
+
+
 def read_column(
     sheets: Sequence[Sheet], column: str, known: Sequence[str] = (), *, by_session: bool = True
 ) -> tuple[dict[Key, str], Spelling]:

@@ -1,31 +1,27 @@
 """Finding the runs of a data set, each once, with the files that belong to them."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
 from dreamr_bids.dataset import renderings
+from dreamr_bids.dataset.companions import find_confounds, find_mask, find_outliers, find_sidecars
 from dreamr_bids.dataset.entities import (
-    RENDERING,
     BidsFile,
     Inheritance,
     Scan,
-    functional_files,
     list_files,
-    list_subjects,
     parse,
 )
 from dreamr_bids.dataset.files import require
 from dreamr_bids.dataset.filters import Filters, passes, read_filters
 from dreamr_bids.dataset.layout import SERIES_PIPELINES, Dataset
 from dreamr_bids.dataset.renderings import AROMA, kind_of, list_places, place_of
+from dreamr_bids.dataset.scans import by_scan, select_scans
 from dreamr_bids.dataset.spaces import describe
 from dreamr_bids.dataset.timing import read_timing
 from dreamr_bids.errors import InputError
-
-SHARED = (".json", "_events.tsv")
 
 
 @dataclass(frozen=True)
@@ -79,7 +75,7 @@ class Found:
 def find_runs(dataset: Dataset, query: Query) -> Found:
     """List the requested runs. Only the requested participants' folders are walked."""
     filters = read_filters(query.filter_file)
-    scans, notes = _select_scans(dataset, query, filters)
+    scans, notes = select_scans(dataset, query.participants, query.sessions, query.tasks, filters)
     signals = _signal_files(dataset, query, scans, filters)
     usable = renderings.in_space(signals, query.space) if query.space else signals
     if dataset.pipeline in SERIES_PIPELINES:
@@ -91,7 +87,7 @@ def find_runs(dataset: Dataset, query: Query) -> Found:
     if others := set(map(place_of, signals)) - {place}:
         notes.append(f"Using the runs in {describe(*place)}, not those in {list_places(others)}.")
 
-    chosen = _by_scan([file for file in usable if place_of(file) == place])
+    chosen = by_scan([file for file in usable if place_of(file) == place])
     inherited = (Inheritance(dataset.derivatives), Inheritance(dataset.raw))
     runs, failures = [], {}
     for scan, files in scans.items():
@@ -104,7 +100,7 @@ def find_runs(dataset: Dataset, query: Query) -> Found:
                 )
             best = renderings.best_files(chosen[scan])
             name = best[0].run_name
-            mask, confounds = _mask(best[0], files), _confounds(best[0], files)
+            mask, confounds = find_mask(best[0], files), find_confounds(best[0], files)
             if confounds is None and place[0] != "series" and query.denoise != "none":
                 raise InputError(
                     "It has no confounds table, so fMRIPrep stopped early or ran at a lower "
@@ -136,77 +132,6 @@ def read_run(bold: Path, mask: Path | None, confounds: Path | None) -> Run:
     return _assemble(best, siblings, mask, confounds, Inheritance(None), Inheritance(None))
 
 
-def _by_scan(files: Sequence[BidsFile]) -> dict[Scan, list[BidsFile]]:
-    scans = defaultdict(list)
-    for file in files:
-        scans[file.scan].append(file)
-    return dict(scans)
-
-
-def _select_scans(
-    dataset: Dataset, query: Query, filters: Filters
-) -> tuple[dict[Scan, list[BidsFile]], list[str]]:
-    root, notes = dataset.derivatives, []
-    subjects = sorted({label.removeprefix("sub-") for label in query.participants})
-    if absent := [label for label in subjects if not (root / f"sub-{label}").is_dir()]:
-        raise InputError(
-            f"{root} has no participant {', '.join(absent)}; --participant-label takes labels "
-            f"such as {', '.join(list_subjects(root)[:3])}."
-        )
-    subjects = subjects or list_subjects(root)
-    files = [file for subject in subjects for file in functional_files(root, subject)]
-    # A sidecar or events table shared by several runs is not a scan of its own.
-    scans = {
-        scan: own
-        for scan, own in _by_scan(files).items()
-        if any(kind_of(f) or (f.get("task") and not f.path.name.endswith(SHARED)) for f in own)
-    }
-    if dataset.pipeline in SERIES_PIPELINES and (joined := _concatenations(scans)):
-        notes.append(f"Skipping {len(joined)} series that join runs which are also there singly.")
-        scans = {scan: own for scan, own in scans.items() if scan not in joined}
-
-    selection = {entity: filters[entity] for entity in filters if entity not in RENDERING}
-    wanted = _requested(root, files, "session", "ses", query.sessions)
-    wanted |= _requested(root, files, "task", "task", query.tasks)
-    scans = {
-        s: own for s, own in scans.items() if passes(own[0], selection) and passes(own[0], wanted)
-    }
-    if not scans:
-        raise InputError(
-            f"No functional run in {root} matches the selection; check --participant-label, "
-            "--session-id, --task-id and --bids-filter-file, and that preprocessing finished."
-        )
-    if empty := sorted(set(subjects) - {own[0].get("subject") for own in scans.values()}):
-        notes.append(f"No selected functional run: {', '.join(f'sub-{s}' for s in empty)}.")
-    return scans, notes
-
-
-def _requested(
-    root: Path, files: Sequence[BidsFile], entity: str, key: str, labels: Sequence[str]
-) -> Filters:
-    """The filter for --session-id or --task-id, after checking that each label exists."""
-    wanted = [label.removeprefix(f"{key}-") for label in labels]
-    present = sorted({file.get(entity) for file in files} - {None})
-    for label in wanted:
-        # One command serves every job of an array, though a participant may lack a session.
-        patterns = (f"sub-*/{level}func/*_{key}-{label}_*" for level in ("", "ses-*/"))
-        if label not in present and not any(any(root.glob(each)) for each in patterns):
-            advice = f"choose from {', '.join(present)}" if present else "leave the option out"
-            raise InputError(f"No run has the {entity} {label} of --{entity}-id; {advice}.")
-    return {entity: wanted} if wanted else {}
-
-
-def _concatenations(scans: dict[Scan, list[BidsFile]]) -> set[Scan]:
-    """XCP-D names the concatenation of a task's runs by leaving out `run` and `dir`."""
-    return {
-        shorter
-        for scan in scans
-        for left_out in (("run",), ("run", "direction"))
-        if (shorter := frozenset(item for item in scan if item[0] not in left_out)) != scan
-        and shorter in scans
-    }
-
-
 def _signal_files(
     dataset: Dataset, query: Query, scans: dict[Scan, list[BidsFile]], filters: Filters
 ) -> list[BidsFile]:
@@ -228,31 +153,6 @@ def _signal_files(
     raise InputError(f"{dataset.derivatives} has no {lack}.")
 
 
-def _closest(data: BidsFile, files: Sequence[BidsFile], **wanted: tuple[str, ...]) -> list[Path]:
-    """The scan's files with the wanted entities, those named most like `data` first."""
-    matching = [file for file in files if all(file.get(key) in wanted[key] for key in wanted)]
-    matching.sort(key=lambda file: len(file.entities.items() ^ data.entities.items()))
-    return [file.path for file in matching]
-
-
-def _first(paths: Sequence[Path]) -> Path | None:
-    return paths[0] if paths else None
-
-
-def _mask(data: BidsFile, files: Sequence[BidsFile]) -> Path | None:
-    if kind_of(data) != "nifti":
-        return None
-    alike = [file for file in files if file.space == data.space]
-    images = (".nii", ".nii.gz")
-    return _first(_closest(data, alike, desc=("brain",), suffix=("mask",), extension=images))
-
-
-def _confounds(data: BidsFile, files: Sequence[BidsFile]) -> Path | None:
-    if kind_of(data) == "series":
-        return _first(_closest(data, files, suffix=("motion",), extension=(".tsv",)))
-    return _first(_closest(data, files, desc=("confounds",), extension=(".tsv",)))
-
-
 def _assemble(
     best: Sequence[BidsFile],
     files: Sequence[BidsFile],
@@ -263,15 +163,12 @@ def _assemble(
 ) -> Run:
     data = best[0]
     series = kind_of(data) == "series"
-
-    sidecars = [f for f in files if f.path.suffix == ".json" and f.get("desc") != "confounds"]
-    of_bold = _closest(data, sidecars, suffix=("bold",))
-    of_series = _closest(data, sidecars, suffix=("timeseries",), desc=(data.get("desc"),))
+    own, of_bold = find_sidecars(data, files)
     inherited = (path for root in (derived, raw) for path in root.find(data, "bold", ".json"))
-    own = (of_series[:1] if series else []) + of_bold[:1]
     timing = read_timing(data.path, own, chain(of_bold, inherited), series=series)
     described = confounds.with_suffix(".json") if confounds and not series else None
-    outliers = _first(_closest(data, files, suffix=("outliers",), extension=(".tsv",)))
+    outliers = find_outliers(data, files)
+    raw_images = raw.find(data, "bold", ".nii", ".nii.gz") if outliers else []
     run = Run(
         name=data.run_name,
         subject=data.get("subject"),
@@ -286,7 +183,7 @@ def _assemble(
         confounds=confounds,
         sidecars=timing.sidecars + ((described,) if described and described.exists() else ()),
         outliers=outliers,
-        raw_bold=_first(raw.find(data, "bold", ".nii", ".nii.gz")) if outliers else None,
+        raw_bold=next(iter(raw_images), None),
         discarded=timing.discarded,
         mean_fd=timing.mean_fd,
     )

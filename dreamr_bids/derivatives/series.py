@@ -12,8 +12,8 @@ from dreamr_bids.dataset.outputs import Product, entities_of, output_path, sidec
 from dreamr_bids.dataset.runs import Run
 from dreamr_bids.derivatives.tables import digest, format_matrix, read_matrix
 from dreamr_bids.errors import InputError
-from dreamr_bids.signals.atlas import Atlas
 from dreamr_bids.signals.extract import extract_series
+from dreamr_bids.signals.regions import Atlas
 
 UPSTREAM = "upstream"  # the denoising of time series that another program made
 

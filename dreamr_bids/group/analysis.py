@@ -21,7 +21,7 @@ from dreamr_bids.models.accuracy import balanced_accuracy
 from dreamr_bids.models.card import Card
 from dreamr_bids.models.cohort import Cohort
 from dreamr_bids.models.scores import Accuracy
-from dreamr_bids.signals.paint import region_centres
+from dreamr_bids.signals.regions import region_centres
 
 
 @dataclass(frozen=True, eq=False)

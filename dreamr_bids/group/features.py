@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from dreamr_bids.signals.atlas import Atlas
+from dreamr_bids.signals.regions import Atlas
 
 LARGEST_R = 1 - 1e-6
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,6 @@ import pandas as pd
 from dreamr_bids.dataset.atomic import replacing, write_text
 from dreamr_bids.dataset.classes import safe_labels
 from dreamr_bids.dataset.outputs import image_products, sidecar_path
-from dreamr_bids.dataset.runs import Run
 from dreamr_bids.derivatives.tables import as_text, format_matrix
 from dreamr_bids.group.analysis import GroupResult
 from dreamr_bids.group.features import Features
@@ -77,10 +76,10 @@ def feature_tables(each: CohortMap, features: Features) -> dict[str, pd.DataFram
     return tables
 
 
-def write_group(result: GroupResult, like: Run, folder: Path) -> list[Path]:
+def write_group(result: GroupResult, folder: Path) -> list[Path]:
     """Write `folder`, and remove the maps of an earlier analysis that this one does not replace."""
     written = []
-    for name, content, sidecar in _outputs(result, like):
+    for name, content, sidecar in _outputs(result):
         path = folder / name
         if isinstance(content, str):
             write_text(path, content)
@@ -98,7 +97,7 @@ def write_group(result: GroupResult, like: Run, folder: Path) -> list[Path]:
     return written[::2]
 
 
-def _outputs(result: GroupResult, like: Run) -> Iterator[Output]:
+def _outputs(result: GroupResult) -> Iterator[Output]:
     features = result.features
     yield "metrics.tsv", _text(result.metrics), {"Description": "A row per explanation."}
     yield "methods.tsv", _text(result.methods), {"Description": "A row per method."}
@@ -139,11 +138,7 @@ def _outputs(result: GroupResult, like: Run) -> Iterator[Output]:
         }.items():
             sidecar = common | {"Description": MEANINGS[stat]}
             sidecar["Units"] = {"probability": "probability", "rms": "SD"}.get(stat, features.unit)
-            images = paint(
-                np.nan_to_num(values[features.regions]),
-                features.atlas,
-                replace(like, kind="series"),
-            )
+            images = paint(np.nan_to_num(values[features.regions]), features.atlas)
             for product in image_products({}, images, sidecar):
                 hemi = f"_hemi-{side}" if (side := product.entities.get("hemi")) else ""
                 name = f"{stem}{hemi}_stat-{stat}_statmap{product.entities['extension']}"

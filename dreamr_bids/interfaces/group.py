@@ -42,7 +42,7 @@ class AnalyseGroup(SimpleInterface):
             result = analyse(
                 given.runs, given.extraction, card, given.grouping, given.resources.threads
             )
-            files = write_group(result, given.runs[0], out_dir / "group")
+            files = write_group(result, out_dir / "group")
             page = report_group(result, out_dir)
         self._results |= {"out_files": list(map(str, files)), "report": str(page)}
         return runtime

@@ -16,7 +16,7 @@ from dreamr_bids.models.scores import Curve
 from dreamr_bids.reports.heatmaps import DIVERGING, SEQUENTIAL, Panel, Scale, network_axis, thinned
 from dreamr_bids.reports.pages import render
 from dreamr_bids.reports.slices import brain_panel
-from dreamr_bids.signals.paint import region_centres
+from dreamr_bids.signals.regions import region_centres
 
 MOST_EDGES = 150
 MATRIX_PIXELS = (400, 400)

@@ -16,7 +16,7 @@ from dreamr_bids.models.card import Card
 from dreamr_bids.reports.heatmaps import DIVERGING, SEQUENTIAL, Panel, Scale, network_axis, thinned
 from dreamr_bids.reports.pages import figures_folder, publish_section, render
 from dreamr_bids.reports.slices import brain_panel
-from dreamr_bids.signals.atlas import Atlas
+from dreamr_bids.signals.regions import Atlas
 
 TOP = 5
 FIGURE_BYTES = 4_000_000  # on the page; the rest are files only

@@ -6,9 +6,9 @@ import nibabel as nb
 import numpy as np
 
 from dreamr_bids.reports.heatmaps import Panel, Scale
-from dreamr_bids.signals.atlas import Atlas
 from dreamr_bids.signals.labelmaps import read_label_map
 from dreamr_bids.signals.placement import columns_of
+from dreamr_bids.signals.regions import Atlas
 
 ROWS, COLUMNS = 2, 5
 

@@ -9,18 +9,24 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
-import nibabel as nb
 import numpy as np
 
 from dreamr_bids.dataset.files import reading
 from dreamr_bids.dataset.runs import Run
 from dreamr_bids.errors import InputError
 from dreamr_bids.signals.headers import gifti_shape, sizes_of
-from dreamr_bids.signals.labelmaps import load_image
+from dreamr_bids.signals.images import (
+    Images,
+    hemisphere_images,
+    load_image,
+    load_volumes,
+    scalar_header,
+    scalar_image,
+    stream_volumes,
+    volume_image,
+)
 from dreamr_bids.signals.meshes import CORTEX, read_mesh
-from dreamr_bids.signals.paint import STRUCTURES
-from dreamr_bids.signals.parcellate import stream_volumes
-from dreamr_bids.signals.placement import resample
+from dreamr_bids.signals.placement import inside_mask
 
 LEAST_SNR = 2  # mean over standard deviation; below it, a percentage of the mean says nothing
 
@@ -39,27 +45,14 @@ class Grid:
     surfaces: tuple[Surface, ...]  # left and right, or none
     header: Any  # of the first run, unless that is GIFTI
 
-    def images(self, values: np.ndarray, name: str) -> dict[str, Any]:
-        """Images of one value for each element, by the ending of their file names."""
+    def images(self, values: np.ndarray, name: str) -> Images:
+        """Images of one value for each element."""
         values = values.astype(np.float32)
         if not self.surfaces:
-            data = values.reshape(self.header.get_data_shape()[:3], order="F")
-            volume = nb.Nifti1Image(data, self.affine)
-            volume.set_sform(self.affine, int(self.header["sform_code"]) or "aligned")
-            volume.header.set_xyzt_units("mm")
-            return {".nii.gz": volume}
+            return volume_image(values, self.header)
         if self.header is not None:
-            axes = nb.cifti2.ScalarAxis([name]), self.header.get_axis(1)
-            image = nb.Cifti2Image(values[None], nb.Cifti2Header.from_axes(axes))
-            image.nifti_header.set_intent("ConnDenseScalar")
-            return {".dscalar.nii": image}
-        return {
-            f".{side}.func.gii": nb.GiftiImage(
-                darrays=[nb.gifti.GiftiDataArray(values[surface.elements])],
-                meta=nb.gifti.GiftiMetaData(AnatomicalStructurePrimary=structure),
-            )
-            for (side, structure), surface in zip(STRUCTURES.items(), self.surfaces, strict=True)
-        }
+            return scalar_image(values, scalar_header(name, self.header.get_axis(1)))
+        return hemisphere_images(values[surface.elements] for surface in self.surfaces)
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,12 +100,7 @@ def read_dense(runs: Sequence[Run], usable: Sequence[np.ndarray], meshes: Sequen
     grid = _read_grid(runs[0], meshes)
     inside = np.ones(len(grid.voxels), bool)
     for path in filter(None, (run.mask for run in runs)):
-        mask = load_image(path)
-        with reading(path):
-            brain = (np.asarray(mask.dataobj) > 0).reshape(mask.shape[:3]).astype(np.uint8)
-            inside &= (
-                resample(brain, mask.affine, grid.header.get_data_shape()[:3], grid.affine) > 0
-            )
+        inside &= inside_mask(path, grid.header.get_data_shape()[:3], grid.affine)
     elements = np.flatnonzero(inside)
     series, means, valid = [], [], np.ones(len(elements), bool)
     for run, frames in zip(runs, usable, strict=True):
@@ -145,12 +133,11 @@ def _read_grid(run: Run, meshes: Sequence[Path]) -> Grid:
         numbers = np.split(np.arange(sum(sizes)), sizes[:1])
         halves = (Surface(*shape, own) for shape, own in zip(shapes, numbers, strict=True))
         return Grid(np.full((sum(sizes), 3), -1), None, tuple(halves), None)
-    image = load_image(run.files[0])
     if run.kind == "nifti":
-        if len(image.shape) != 4:
-            raise InputError(f"{run.files[0]} is not a series of volumes; pass the 4D BOLD image.")
+        image = load_volumes(run.files[0])
         indices = np.unravel_index(np.arange(prod(image.shape[:3])), image.shape[:3], order="F")
         return Grid(np.column_stack(indices), image.affine, (), image.header)
+    image = load_image(run.files[0])
     axis, surfaces = image.header.get_axis(1), []
     for name, (points, faces) in zip(CORTEX, shapes, strict=True):
         own = np.full(len(points), -1)

@@ -1,6 +1,5 @@
 """A run's regional time series, exactly as the models see them."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -10,11 +9,11 @@ from dreamr_bids.dataset.renderings import AROMA
 from dreamr_bids.dataset.runs import Run
 from dreamr_bids.errors import InputError
 from dreamr_bids.signals import denoise as denoising
-from dreamr_bids.signals.atlas import Atlas
 from dreamr_bids.signals.confounds import FD, Confounds, mean_displacement, read_confounds
 from dreamr_bids.signals.headers import check_run
-from dreamr_bids.signals.labelmaps import load_image
+from dreamr_bids.signals.images import load_image
 from dreamr_bids.signals.parcellate import parcellate
+from dreamr_bids.signals.regions import Atlas
 from dreamr_bids.signals.strategies import STRATEGIES
 from dreamr_bids.signals.tabular import read_numbers, read_series
 
@@ -31,12 +30,6 @@ class Series:
     censored: tuple[int, ...]  # rows of `values` that are interpolated
     mean_fd: float | None  # millimetres
     notes: tuple[str, ...]
-
-
-def check_runs(runs: Sequence[Run]) -> None:
-    """Refuse runs that are past the limits, from their headers alone."""
-    for run in runs:
-        check_run(run)
 
 
 def extract_series(

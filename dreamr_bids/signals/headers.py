@@ -11,7 +11,7 @@ from dreamr_bids.dataset.files import reading
 from dreamr_bids.dataset.limits import LIMITS, check_limit
 from dreamr_bids.dataset.runs import Run
 from dreamr_bids.errors import InputError
-from dreamr_bids.signals.labelmaps import load_image
+from dreamr_bids.signals.images import load_image
 from dreamr_bids.signals.tabular import read_header
 
 REMEDIES = {

@@ -6,12 +6,12 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import nibabel as nb
 import numpy as np
 
 from dreamr_bids.dataset.files import reading, require
 from dreamr_bids.dataset.spaces import atlas_kind
 from dreamr_bids.errors import InputError
+from dreamr_bids.signals.images import load_image
 
 BACKGROUND = re.compile(r"\?\?\?|^unknown$|^background|medial.?wall", re.IGNORECASE)
 
@@ -24,12 +24,6 @@ class LabelMap:
     values: np.ndarray
     geometry: Any  # the affine, the CIFTI brain-model axis, or the vertices per hemisphere
     names: dict[int, str]
-
-
-def load_image(path: Path) -> Any:
-    """Open an image's header; its data stays on disk, except for GIFTI."""
-    with reading(path):
-        return nb.load(path)
 
 
 def read_label_map(paths: tuple[Path, ...]) -> LabelMap:

@@ -8,8 +8,8 @@ from dreamr_bids.dataset.files import reading
 from dreamr_bids.dataset.runs import Run
 from dreamr_bids.errors import InputError
 from dreamr_bids.signals.headers import gifti_shape
-from dreamr_bids.signals.labelmaps import load_image
-from dreamr_bids.signals.schaefer import template_file
+from dreamr_bids.signals.images import load_image
+from dreamr_bids.signals.templates import template_file
 
 CORTEX = ("CIFTI_STRUCTURE_CORTEX_LEFT", "CIFTI_STRUCTURE_CORTEX_RIGHT")
 # TemplateFlow's names, by space and vertices in a hemisphere.

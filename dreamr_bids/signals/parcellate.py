@@ -2,29 +2,25 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from math import prod
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from isal import igzip
 from scipy import sparse
 
 from dreamr_bids.dataset.files import reading
 from dreamr_bids.dataset.runs import Run
 from dreamr_bids.errors import InputError
-from dreamr_bids.signals.atlas import Atlas
 from dreamr_bids.signals.headers import gifti_shape
-from dreamr_bids.signals.labelmaps import load_image
+from dreamr_bids.signals.images import BLOCK_BYTES, load_image, load_volumes, stream_volumes
 from dreamr_bids.signals.placement import (
     Placement,
+    inside_mask,
     on_grayordinates,
     on_hemispheres,
     on_volume,
-    resample,
 )
-
-BLOCK_BYTES = 2**22
+from dreamr_bids.signals.regions import Atlas
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,40 +73,18 @@ def _finish(parts: Iterable[Any], placement: Placement, tr: float | None) -> Par
 
 def _volume(run: Run, atlas: Atlas) -> Parcellated:
     [path] = run.files
-    image = load_image(path)
-    if len(image.shape) != 4:
-        raise InputError(f"{path} is not a series of volumes; pass the 4D BOLD image.")
+    image = load_volumes(path)
     with reading(path):
         placement = on_volume(atlas.images, atlas.indices, image.shape[:3], image.affine)
     voxels, operator = placement.elements, placement.operator
     if run.mask:
-        mask = load_image(run.mask)
-        with reading(run.mask):
-            brain = (np.asarray(mask.dataobj) > 0).reshape(mask.shape[:3]).astype(np.uint8)
-            inside = resample(brain, mask.affine, image.shape[:3], image.affine)[voxels] > 0
+        inside = inside_mask(run.mask, image.shape[:3], image.affine)[voxels]
         voxels, operator = voxels[inside], operator[:, inside]
     with reading(path):
         sums, counts = _totals(stream_volumes(path, image.dataobj, voxels), operator, path)
     sums = sums * image.dataobj.slope + counts * image.dataobj.inter
     seconds = {"msec": 1e-3, "usec": 1e-6}.get(image.header.get_xyzt_units()[1], 1)
     return _finish([(sums, counts)], placement, float(image.header.get_zooms()[3]) * seconds)
-
-
-def stream_volumes(path: Path, proxy: Any, voxels: np.ndarray) -> Iterator[np.ndarray]:
-    """Unscaled (frames, voxels) blocks of a NIfTI file, which is never in memory whole."""
-    size, frames = prod(proxy.shape[:3]), proxy.shape[3]
-    frame_bytes = size * proxy.dtype.itemsize
-    step = max(1, BLOCK_BYTES // frame_bytes)
-    with igzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
-        file.read(proxy.offset)
-        for start in range(0, frames, step):
-            count = min(step, frames - start)
-            data = file.read(count * frame_bytes)
-            if len(data) < count * frame_bytes:
-                raise EOFError(f"it ends in frame {start + len(data) // frame_bytes + 1}")
-            yield np.frombuffer(data, proxy.dtype).reshape(count, size).take(voxels, axis=1)
-        # gzip compares its checksum only on reaching the end.
-        file.read(1)
 
 
 def _grayordinates(run: Run, atlas: Atlas) -> Parcellated:

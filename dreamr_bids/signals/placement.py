@@ -9,7 +9,9 @@ import nibabel as nb
 import numpy as np
 from scipy import ndimage, sparse
 
+from dreamr_bids.dataset.files import reading
 from dreamr_bids.errors import InputError
+from dreamr_bids.signals.images import load_image
 from dreamr_bids.signals.labelmaps import LabelMap, read_label_map
 
 FSAVERAGE_VERTICES = (10242, 40962, 163842)
@@ -39,6 +41,14 @@ def resample(values: np.ndarray, source: np.ndarray, shape: Any, target: np.ndar
     snapped = np.round(transform * 2) / 2
     transform = np.where(np.abs(transform - snapped) < 1e-3, snapped, transform)
     return ndimage.affine_transform(values, transform, output_shape=shape, order=0).ravel(order="F")
+
+
+def inside_mask(path: Path, shape: Any, affine: np.ndarray) -> np.ndarray:
+    """Whether each voxel of a grid lies in a brain mask, flat in NIfTI's order."""
+    mask = load_image(path)
+    with reading(path):
+        brain = (np.asarray(mask.dataobj) > 0).reshape(mask.shape[:3]).astype(np.uint8)
+        return resample(brain, mask.affine, shape, affine) > 0
 
 
 def on_volume(

@@ -1,10 +1,9 @@
 """The Schaefer atlases, from TemplateFlow."""
 
-import os
 from pathlib import Path
-from typing import Any
 
 from dreamr_bids.errors import InputError
+from dreamr_bids.signals.templates import template_file
 
 ATLAS = "Schaefer2018"
 VOLUME_SIZES = (100, 200, 300, 400, 500, 600, 800, 1000)  # TemplateFlow has no others
@@ -20,30 +19,9 @@ def schaefer_images(size: int, kind: str, space: str) -> tuple[Path, ...]:
             )
         desc = f"{size}Parcels7Networks"
         name = f"tpl-{space}_res-02_atlas-{ATLAS}_desc-{desc}_dseg.nii.gz"
-        return (template_file(name, {"resolution": 2, "desc": desc}),)
+        return (template_file(name, {"atlas": ATLAS, "resolution": 2, "desc": desc}),)
     end = f"den-164k_atlas-{ATLAS}_seg-7n_scale-{size}_dseg.label.gii"
-    query = {"segmentation": "7n", "scale": str(size), "extension": ".label.gii"}
+    query = {"atlas": ATLAS, "segmentation": "7n", "scale": str(size), "extension": ".label.gii"}
     return tuple(
         template_file(f"tpl-fsaverage_hemi-{side}_{end}", query | {"hemi": side}) for side in "LR"
     )
-
-
-def template_file(name: str, entities: dict[str, Any]) -> Path:
-    folder = name.split("_")[0]
-    home = Path(os.environ.get("TEMPLATEFLOW_HOME") or "~/.cache/templateflow").expanduser()
-    # Importing TemplateFlow writes to its home and a query indexes all of it, so a file that is
-    # already there is simply used. Files that are yet to be downloaded are empty.
-    if (path := home / folder / name).is_file() and path.stat().st_size:
-        return path
-    template, query = folder.removeprefix("tpl-"), {"atlas": ATLAS, **entities}
-    try:
-        from templateflow import api
-
-        return Path(api.get(template, raise_empty=True, **query))
-    except Exception as error:  # TemplateFlow raises bare Exception, among others.
-        arguments = ", ".join(f"{key}={value!r}" for key, value in query.items())
-        raise InputError(
-            f"{name} is not in {home} and could not be fetched; with TEMPLATEFLOW_HOME set to a "
-            "folder you can write, run this once on a machine with internet access: python -c "
-            f'"from templateflow import api; api.get({template!r}, {arguments})".'
-        ) from error

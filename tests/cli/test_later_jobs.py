@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import torch
 
-from dreamr_bids.cli.engine import _choose_plugin
+from dreamr_bids.cli.plugins import choose_plugin
 from dreamr_bids.cli.settings import Settings
 from dreamr_bids.derivatives.options import Resources
 from dreamr_bids.errors import InputError
@@ -118,12 +118,12 @@ def test_answers_to_another_question_are_not_overwritten(bids, tmp_path, dreamr,
 def test_a_users_multiproc_never_forks(tmp_path):
     settings = Settings(Path(), Path(), "participant", use_plugin=tmp_path / "plugin.yml")
     settings.use_plugin.write_text("plugin: MultiProc\nplugin_args:\n  n_procs: 3\n")
-    plugin = _choose_plugin(settings, Resources())["plugin"]
+    plugin = choose_plugin(settings, Resources())["plugin"]
     assert (plugin.processors, plugin.pool._mp_context.get_start_method()) == (3, "spawn")
     plugin.pool.shutdown()
     settings.use_plugin.write_text("plugin: MultiProc\nplugin_args: 3\n")
     with pytest.raises(InputError, match="plugin_args"):
-        _choose_plugin(settings, Resources())
+        choose_plugin(settings, Resources())
 
 
 def test_a_full_gpu_ends_training_with_advice(toy, tmp_path, dreamr, capsys, monkeypatch):

@@ -256,3 +256,9 @@ def test_safe_labels_are_valid_and_distinct_whatever_the_case():
     assert len({label.lower() for label in labels.values()}) == len(classes)
     assert (labels["15"], labels["CS+"], labels["naïve"]) == ("15", "CSPlus", "naive")
     assert labels == safe_labels(classes[::-1])
+
+
+def test_relatives_whom_another_grouping_parts_are_named(label):
+    people = table(participant_id="01 02 03 04", sex="M F M F", family_id="x x y y", site="a b a a")
+    assert "Relatives differ in site in 1 of" in " ".join(label(people, group_by="site").notes)
+    assert "Relatives" not in " ".join(label(people).notes)

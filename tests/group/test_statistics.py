@@ -5,7 +5,7 @@ from scipy import stats
 from dreamr_bids.bayes.mixture import sign_probabilities
 from dreamr_bids.group.features import Features
 from dreamr_bids.group.moments import TwoSides
-from dreamr_bids.signals.atlas import Atlas
+from dreamr_bids.signals.regions import Atlas
 
 ATLAS = Atlas("toy", tuple("wxyz"), (1, 2, 3, 4), ("B", "A", "B", "A"))
 

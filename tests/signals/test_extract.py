@@ -14,7 +14,8 @@ from scipy.stats import zscore
 
 from dreamr_bids.errors import InputError
 from dreamr_bids.signals import parcellate as parcellation
-from dreamr_bids.signals.extract import check_runs, extract_series
+from dreamr_bids.signals.extract import extract_series
+from dreamr_bids.signals.headers import check_run
 
 # nilearn announces changes to its own defaults.
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
@@ -207,14 +208,14 @@ def test_rounding_in_an_oblique_affine_changes_nothing(study):
 
 @pytest.mark.parametrize(("dtype", "extension"), [(np.int16, ".nii.gz"), (np.uint16, ".nii")])
 def test_scaled_integers_are_read_as_floats(study, monkeypatch, dtype, extension):
-    monkeypatch.setattr(parcellation, "BLOCK_BYTES", 4000)
+    monkeypatch.setattr("dreamr_bids.signals.images.BLOCK_BYTES", 4000)
     run, atlas = study.load(study.write_run(dtype, extension=extension))
     assert nb.load(run.files[0]).dataobj.slope != 1
     assert_allclose(parcellation.parcellate(run, atlas).means, study.slab_means(), atol=1e-3)
 
 
 def test_the_image_is_never_in_memory_whole(study, monkeypatch):
-    monkeypatch.setattr(parcellation, "BLOCK_BYTES", 2**16)
+    monkeypatch.setattr("dreamr_bids.signals.images.BLOCK_BYTES", 2**16)
     study.bold = study.noise(32, 32, 32)
     run, atlas = study.load()
     tracemalloc.start()
@@ -237,7 +238,7 @@ def test_the_image_is_never_in_memory_whole(study, monkeypatch):
 def test_a_damaged_image_is_named(study, damage):
     run, atlas = study.load()
     run.files[0].write_bytes(damage(run.files[0].read_bytes()))
-    check_runs([run])
+    check_run(run)
     with pytest.raises(InputError, match=r"bold\.nii\.gz is damaged"):
         extract_series(run, atlas)
 
@@ -266,4 +267,4 @@ def test_too_many_frames_are_refused_from_the_header(study):
     header.set_data_shape((8, 6, 6, 20_001))
     run.files[0].write_bytes(header.binaryblock + bytes(4))
     with pytest.raises(InputError, match="20001 frames, over the limit of 20000"):
-        check_runs([run])
+        check_run(run)

@@ -8,8 +8,10 @@ from dreamr_bids.dataset.limits import LIMITS
 from dreamr_bids.errors import InputError
 from dreamr_bids.signals import parcellate as parcellation
 from dreamr_bids.signals.atlas import load_atlas
-from dreamr_bids.signals.extract import check_runs, extract_series
-from dreamr_bids.signals.paint import paint, region_centres
+from dreamr_bids.signals.extract import extract_series
+from dreamr_bids.signals.headers import check_run
+from dreamr_bids.signals.paint import paint
+from dreamr_bids.signals.regions import region_centres
 
 NAMES = {0: "???", 1: "front", 2: "back", 5: "right", 9: "thalamus"}
 
@@ -113,10 +115,10 @@ def test_gifti_hemispheres_are_read_and_painted(gifti):
 def test_surface_frames_are_counted_from_the_header(gifti, monkeypatch):
     monkeypatch.setitem(LIMITS, "frames", 11)
     with pytest.raises(InputError, match="has 12 frames"):
-        check_runs([gifti[0]])
+        check_run(gifti[0])
 
 
 def test_cifti_frames_are_counted_from_the_header(cifti, monkeypatch):
     monkeypatch.setitem(LIMITS, "frames", 79)
     with pytest.raises(InputError, match="has 80 frames"):
-        check_runs([cifti()[0]])
+        check_run(cifti()[0])

@@ -14,7 +14,8 @@ from dreamr_bids.dataset.limits import LIMITS
 from dreamr_bids.dataset.runs import read_run
 from dreamr_bids.errors import InputError
 from dreamr_bids.signals.atlas import load_atlas
-from dreamr_bids.signals.extract import check_runs, extract_series
+from dreamr_bids.signals.extract import extract_series
+from dreamr_bids.signals.headers import check_run
 from dreamr_bids.signals.paint import paint
 
 
@@ -124,7 +125,7 @@ def test_an_image_of_other_regions_or_space_is_not_painted_on(study, write, tabl
 def test_limits(write, table, monkeypatch, what, count):
     monkeypatch.setitem(LIMITS, what, count - 1)
     with pytest.raises(InputError, match=f"has {count} {what}"):
-        check_runs([write(table)])
+        check_run(write(table))
 
 
 def test_heavy_libraries_are_not_imported_until_needed():

@@ -1,0 +1,113 @@
+"""Reading the column to predict from the table or entity that holds it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from dreamr_bids.dataset.choices import advise
+from dreamr_bids.dataset.classes import Spelling
+from dreamr_bids.dataset.entities import list_subjects
+from dreamr_bids.dataset.events import (
+    Event,
+    all_events_files,
+    find_events,
+    read_events,
+    readable_tables,
+)
+from dreamr_bids.dataset.layout import Dataset
+from dreamr_bids.dataset.people import (
+    Sheet,
+    find_column,
+    loose_id,
+    read_column,
+    read_sessions,
+)
+from dreamr_bids.dataset.runs import Run
+from dreamr_bids.errors import InputError
+
+
+@dataclass
+class Column:
+    """Everything a source says, before the classes are restricted."""
+
+    name: str
+    source: str
+    spell: Callable[[str], str] = str
+    values: list[str] = field(default_factory=list)  # of the whole data set
+    of_run: dict[str, str] = field(default_factory=dict)
+    events: dict[str, list[Event]] = field(default_factory=dict)
+    failures: dict[str, str] = field(default_factory=dict)
+
+
+def read_source(
+    dataset: Dataset,
+    runs: Sequence[Run],
+    people: Sequence[Sheet],
+    predict: str,
+    known: Sequence[str],
+) -> Column:
+    if predict in ("task", "session"):
+        of_run = {run.name: value for run in runs if (value := getattr(run, predict))}
+        return Column(predict, predict, of_run=of_run)
+    if name := find_column(people, predict):
+        return _from_sheets(people, name, "participants", runs, known)
+    # A model fixes the spelling; without one it is settled over the whole data set.
+    subjects = sorted({r.subject for r in runs}) if known else list_subjects(dataset.derivatives)
+    sessions = read_sessions(dataset, subjects)
+    if name := find_column(sessions, predict):
+        return _from_sheets(sessions, name, "sessions", runs, known)
+    paths = find_events(dataset, runs)
+    tables = readable_tables(list(paths.values()))
+    if name := next(filter(None, (table.find(predict) for table in tables)), None):
+        return _from_events(dataset, paths, name, runs, known)
+    if predict == "trial_type" and (known or paths):
+        return _from_events(dataset, paths, predict, runs, known)
+    if known:
+        return Column(predict, "participants")
+    raise InputError(
+        f"No participants, sessions or events table has a column {predict}; "
+        f"{advise(dataset, runs, people)}."
+    )
+
+
+def _from_sheets(
+    sheets: Sequence[Sheet], name: str, source: str, runs: Sequence[Run], known: Sequence[str]
+) -> Column:
+    values, spell = read_column(sheets, name, known)
+    loose: dict[tuple[str, str], set[str]] = {}
+    for (subject, session), value in values.items():
+        loose.setdefault((subject, loose_id(session or "")), set()).add(value)
+    column = Column(name, source, spell, list(values.values()))
+    for run in runs:
+        alike = loose.get((run.subject, loose_id(run.session or "")), set())
+        found = values.get((run.subject, run.session)) or values.get((run.subject, None))
+        if found := found or (min(alike) if len(alike) == 1 else None):
+            column.of_run[run.name] = found
+    return column
+
+
+def _from_events(
+    dataset: Dataset, paths: dict[str, Path], name: str, runs: Sequence[Run], known: Sequence[str]
+) -> Column:
+    tables = readable_tables(list(paths.values()) if known else all_events_files(dataset))
+    cells: list[str] = []
+    with_column = set()
+    for table in tables:
+        if (spelt := table.find(name)) and table.header.count(spelt) == 1:
+            cells += filter(None, table.column(name))
+            with_column.add(table.path)
+    tasks = {run.task for run in runs if paths.get(run.name) in with_column}
+    spell = Spelling(name, cells, known)
+    column = Column(name, "events", spell, list(map(spell, cells)))
+    for run in runs:
+        try:
+            if tasks and run.task not in tasks:  # such as rest, beside the task with the events
+                column.events[run.name] = []
+            elif run.name not in paths:
+                raise InputError("It has no events file; add one to the raw data set.")
+            else:
+                events = read_events(paths[run.name], name)
+                column.events[run.name] = [replace(e, label=spell(e.label)) for e in events]
+        except InputError as error:
+            column.failures[run.name] = str(error)
+    return column
