@@ -10,6 +10,7 @@ from dreamr_bids.bayes.graph import Graph
 from dreamr_bids.bayes.options import Alternative, GlmOptions
 from dreamr_bids.bayes.plan import Model
 from dreamr_bids.bayes.posterior import Fit
+from dreamr_bids.errors import InputError
 from dreamr_bids.signals.dense import Dense, read_dense
 
 
@@ -34,15 +35,21 @@ def fit_model(model: Model, options: GlmOptions) -> FirstLevel:
             replace(design, data=data, design=design.design[:, kept])
             for design, data in zip(model.designs, dense.series, strict=True)
         ]
-        return fit_glm(
-            runs,
-            graph,
-            prior=choice.prior,
-            order=choice.order,
-            history=model.history,
-            samples=samples,
-            seed=options.seed,
-        )
+        try:
+            return fit_glm(
+                runs,
+                graph,
+                prior=choice.prior,
+                samples=samples,
+                order=choice.order,
+                history=model.history,
+                seed=options.seed,
+            )
+        except (ArithmeticError, np.linalg.LinAlgError) as error:  # the other models go on
+            raise InputError(
+                f"Its equations under the {choice.prior} prior are too ill-conditioned to solve; "
+                "merge conditions that nearly coincide, or try another --spatial-prior."
+            ) from error
 
     # An alternative's variances are not used, so it needs no more than a token sample.
     others = {each.name: fit(each, samples=1).evidence for each in model.alternatives}

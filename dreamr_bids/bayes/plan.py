@@ -7,13 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
+from dreamr_bids import __version__
 from dreamr_bids.bayes.checks import check_design
 from dreamr_bids.bayes.contrasts import Contrast, parse_contrasts
 from dreamr_bids.bayes.design import drift_regressors, task_regressors
 from dreamr_bids.bayes.noise import Recording
 from dreamr_bids.bayes.options import Alternative, GlmOptions, parse_alternative
 from dreamr_bids.dataset.events import Event, read_events, typical_durations
+from dreamr_bids.dataset.files import stamps_of
 from dreamr_bids.dataset.runs import Run
+from dreamr_bids.derivatives.tables import digest
 from dreamr_bids.errors import InputError
 from dreamr_bids.signals.confounds import Confounds, read_confounds
 from dreamr_bids.signals.denoise import FEWEST_DEGREES_OF_FREEDOM
@@ -38,6 +41,7 @@ class Model:
     history: int  # the highest AR order of all that is compared
     meshes: tuple[Path, ...]
     notes: tuple[str, ...]
+    fingerprint: str  # changes with any input file, option or release that could change the fit
 
 
 def plan_models(
@@ -144,15 +148,18 @@ def _assemble(
             "leave it out with --task-id or --participant-label."
         )
     shared = [p for p in runs[0].name.split("_") if all(p in r.name.split("_") for r in runs)]
+    tables, meshes = tuple(paths[run.name] for run in runs), find_meshes(runs[0], options.meshes)
+    sources = (*(path for run in runs for path in run.sources), *tables, *meshes)
     return Model(
         name="_".join(shared),
         runs=runs,
-        events=tuple(paths[run.name] for run in runs),
+        events=tables,
         designs=tuple(designs),
         durations=durations,
         contrasts=tuple(possible),
         alternatives=tuple(a for a in alternatives if not a.without or a.without & {*durations}),
         history=history,
-        meshes=find_meshes(runs[0], options.meshes),
+        meshes=meshes,
         notes=tuple(notes),
+        fingerprint=digest(__version__, stamps_of(sources), options, possible),
     )

@@ -1,6 +1,8 @@
-"""The files that a first-level model writes."""
+"""The files that a first-level model writes, and whether they are up to date."""
 
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -8,14 +10,27 @@ from dreamr_bids.bayes.contrasts import Contrast
 from dreamr_bids.bayes.design import CUTOFF, HRF
 from dreamr_bids.bayes.firstlevel import FirstLevel
 from dreamr_bids.bayes.plan import Model
-from dreamr_bids.dataset.outputs import Product, entities_of, image_products
+from dreamr_bids.dataset.files import read_json
+from dreamr_bids.dataset.outputs import Product, entities_of, image_products, output_path
 from dreamr_bids.derivatives.series import source_uri
 from dreamr_bids.derivatives.tables import format_matrix
+from dreamr_bids.errors import InputError
 
 PERCENT = "percent signal change"
 
 
-def statmap_entities(model: Model, contrast: Contrast, stat: str) -> dict[str, str]:
+def stored_maps(model: Model, out_dir: Path) -> list[Path]:
+    """The model's files, if all are there and up to date. The last one's sidecar vouches."""
+    entities = _statmap_entities(model, model.contrasts[-1], "negligible") | {"extension": ".json"}
+    last = output_path(out_dir, entities | ({"hemi": "R"} if model.runs[0].kind == "gifti" else {}))
+    with suppress(InputError):
+        if (sidecar := read_json(last)).get("Fingerprint") == model.fingerprint:
+            paths = [last.with_name(name) for name in sidecar["Files"]]
+            return paths if all(map(Path.exists, paths)) else []
+    return []
+
+
+def _statmap_entities(model: Model, contrast: Contrast, stat: str) -> dict[str, str]:
     pooled = replace(model.runs[0], name=model.name)
     return entities_of(pooled, contrast=contrast.label, stat=stat, suffix="statmap")
 
@@ -52,7 +67,9 @@ def glm_products(result: FirstLevel) -> list[Product]:
                 **_provenance(result),
             }
             images = result.dense.grid.images(result.dense.spread(values), stat)
-            products += image_products(statmap_entities(model, contrast, stat), images, sidecar)
+            products += image_products(_statmap_entities(model, contrast, stat), images, sidecar)
+    products[-1].sidecar["Files"] = [output_path(Path(), each.entities).name for each in products]
+    products[-1].sidecar["Fingerprint"] = model.fingerprint
     return products
 
 

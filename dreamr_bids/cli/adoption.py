@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from dreamr_bids.cli.plan import Selection
-from dreamr_bids.cli.settings import Settings
+from dreamr_bids.cli.settings import Settings, flag
 from dreamr_bids.dataset.classes import Spelling
 from dreamr_bids.dataset.labels import Labels
 from dreamr_bids.dataset.people import ID_COLUMNS
@@ -20,7 +20,7 @@ def find_model(settings: Settings) -> Card | None:
     """The card of --model, else of OUT_DIR/model, else nothing."""
     own = settings.own_model
     if settings.model or (own.is_dir() and any(own.iterdir())):
-        return read_card(settings.model or own)
+        return read_card(settings.model_folder)
     return None
 
 
@@ -43,10 +43,10 @@ def adopt(settings: Settings, card: Card) -> Settings:
     for name, value in trained.items():
         given = getattr(settings, name)
         if given not in (None, ()) and _meaning(name, given, card) != _meaning(name, value, card):
-            option = f"--{name.replace('_', '-')}"
+            option = flag(name)
             was = f"without {option}" if value is None else f"with {option} {_spell(value)}"
             raise InputError(
-                f"{settings.model or settings.own_model} was trained {was}, not with "
+                f"{settings.model_folder} was trained {was}, not with "
                 f"{_spell(given)}; leave the option out, or train in another output folder."
             )
     atlas = settings.atlas or card.atlas.option

@@ -7,7 +7,7 @@ from dreamr_bids.cli.resources import allot
 from dreamr_bids.cli.settings import Settings
 from dreamr_bids.cli.summary import print_notes
 from dreamr_bids.derivatives.description import write_description
-from dreamr_bids.derivatives.series import Extraction, current_sidecar
+from dreamr_bids.derivatives.series import Extraction, needs_extraction
 from dreamr_bids.workflows.extract import init_extract_wf
 
 
@@ -24,7 +24,7 @@ def extract(settings: Settings) -> dict[str, str]:
 def extract_missing(
     settings: Settings, selection: Selection, extraction: Extraction
 ) -> dict[str, str]:
-    missing = [run for run in selection.runs if current_sidecar(run, extraction) is None]
+    missing = [run for run in selection.runs if needs_extraction(run, extraction)]
     if missing:
         verb = "Would extract" if settings.dry_run else "Extracting"
         print(f"{verb} {len(missing)} run(s).", flush=True)

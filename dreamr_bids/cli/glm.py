@@ -2,7 +2,7 @@
 
 from dreamr_bids.bayes.options import GlmOptions
 from dreamr_bids.bayes.plan import Model, plan_models
-from dreamr_bids.bayes.products import statmap_entities
+from dreamr_bids.bayes.products import stored_maps
 from dreamr_bids.cli.engine import execute
 from dreamr_bids.cli.plan import select_runs
 from dreamr_bids.cli.plugins import read_plugin
@@ -11,7 +11,7 @@ from dreamr_bids.cli.settings import Settings
 from dreamr_bids.cli.summary import print_reports
 from dreamr_bids.dataset.events import find_events
 from dreamr_bids.dataset.files import read_json
-from dreamr_bids.dataset.outputs import output_path
+from dreamr_bids.dataset.outputs import sidecar_path
 from dreamr_bids.derivatives.description import write_description
 from dreamr_bids.workflows.glm import init_glm_wf
 
@@ -79,9 +79,9 @@ def _megabytes(model: Model) -> int:
 
 def _print_results(models: list[Model], settings: Settings) -> None:
     for model in models:
-        entities = statmap_entities(model, model.contrasts[0], "effect") | {"extension": ".json"}
-        hemisphere = {"hemi": "L"} if model.runs[0].kind == "gifti" else {}
-        sidecar = read_json(output_path(settings.output_dir, entities | hemisphere))
+        if not (maps := stored_maps(model, settings.output_dir)):
+            continue  # another job has replaced them
+        sidecar = read_json(sidecar_path(maps[-1]))
         for each in sidecar["Comparisons"]:
             print(
                 f"{model.name}: log Bayes factor {each['LogBayesFactor']:+.1f}, {each['Verdict']}."

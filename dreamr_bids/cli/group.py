@@ -5,7 +5,7 @@ import pandas as pd
 from dreamr_bids.cli.adoption import adopt, check_unchanged, find_model
 from dreamr_bids.cli.engine import execute
 from dreamr_bids.cli.plan import describe_selection, label_runs, plan_extraction
-from dreamr_bids.cli.preflight import choose_targets
+from dreamr_bids.cli.preflight import check_model, choose_targets
 from dreamr_bids.cli.resources import allot
 from dreamr_bids.cli.settings import Settings
 from dreamr_bids.dataset.people import read_sites
@@ -26,6 +26,8 @@ def group(settings: Settings) -> dict[str, str]:
     if settings.model is None:
         check_unchanged(settings, card, selection, extraction, labels)
     targets = choose_targets(settings, labels)
+    if card.probe and settings.classifier:
+        check_model(settings, card)
     sites = read_sites(selection.dataset, settings.participants_file)
     print(describe_selection(selection, extraction, labels), flush=True)
     if settings.dry_run:
@@ -33,11 +35,13 @@ def group(settings: Settings) -> dict[str, str]:
         return selection.failures
 
     other = dict.fromkeys(labels.excluded, "It is of none of the classes.")
-    grouping = Grouping(labels, settings.method, sites, selection.failures | other, targets)
+    grouping = Grouping(
+        labels, settings.method, sites, selection.failures | other, targets, settings.classifier
+    )
     resources = allot(settings, selection.runs, most_jobs=1)
     workflow = init_group_wf(extraction, grouping, resources)
     workflow.inputs.inputnode.runs = list(selection.runs)
-    workflow.inputs.inputnode.model = str(settings.model or settings.own_model)
+    workflow.inputs.inputnode.model = str(settings.model_folder)
     execute(workflow, settings, resources)
 
     folder = settings.output_dir / "group"

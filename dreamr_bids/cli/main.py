@@ -26,6 +26,8 @@ def run(arguments: Sequence[str] | None) -> int:
         )
         if settings.ranks > 1 and (level != "train" or settings.use_plugin):
             raise InputError("Only the train level runs under torchrun, and without --use-plugin.")
+    if settings.unused:
+        print(f"dreamr: the {level} level ignores {', '.join(settings.unused)}.", file=sys.stderr)
     # Each level is a function in the module of its name, and loads only its own libraries.
     failures = getattr(import_module(f"dreamr_bids.cli.{level}"), level)(settings)
     for name, cause in sorted(failures.items()):

@@ -6,12 +6,12 @@ from dreamr_bids.cli.adoption import adopt, check_unchanged, find_model
 from dreamr_bids.cli.engine import execute
 from dreamr_bids.cli.extract import extract_missing
 from dreamr_bids.cli.plan import describe_selection, label_runs, plan_extraction
-from dreamr_bids.cli.preflight import check_explaining, choose_targets
+from dreamr_bids.cli.preflight import check_model, choose_targets
 from dreamr_bids.cli.resources import allot
 from dreamr_bids.cli.settings import Settings
 from dreamr_bids.cli.summary import print_accuracy, print_explanations, print_notes
 from dreamr_bids.cli.train import train_cohort
-from dreamr_bids.derivatives.description import write_citation, write_description
+from dreamr_bids.derivatives.description import write_description
 from dreamr_bids.derivatives.options import Explaining
 from dreamr_bids.models.card import read_card
 from dreamr_bids.workflows.participant import init_participant_wf
@@ -35,7 +35,7 @@ def participant(settings: Settings) -> dict[str, str]:
     selection, extraction = plan_extraction(settings, card)
     selection, labels = label_runs(settings, selection, card)
     targets = choose_targets(settings, labels)
-    gpus = check_explaining(settings, card)
+    check_model(settings, card)
     if not announced:
         print(describe_selection(selection, extraction, labels), flush=True)
     if settings.model is None:
@@ -45,7 +45,7 @@ def participant(settings: Settings) -> dict[str, str]:
         check_unchanged(settings, card, selection, extraction, labels)
         if new := [run for run in selection.runs if run.name not in {*card.runs, *failures}]:
             print(f"{len(new)} run(s), such as {new[0].name}, took no part in training the model.")
-    folder = settings.model or settings.own_model
+    folder = settings.model_folder
     verb = "Would explain" if settings.dry_run else "Explaining"
     print(
         f"{verb} {len(selection.runs)} run(s) with {', '.join(methods)} and {folder}.", flush=True
@@ -57,13 +57,14 @@ def participant(settings: Settings) -> dict[str, str]:
     explaining = Explaining(
         labels, methods, targets, settings.classifier, seed, settings.batch_size
     )
-    resources = allot(settings, selection.runs, most_jobs=gpus)
+    from dreamr_bids.models.devices import count_gpus
+
+    resources = allot(settings, selection.runs, most_jobs=count_gpus(settings.device))
     workflow = init_participant_wf(extraction, explaining, resources)
     workflow.inputs.inputnode.runs = list(selection.runs)
     workflow.inputs.inputnode.model = str(folder)
     write_description(settings.output_dir, selection.dataset)
     failures |= execute(workflow, settings, resources)
-    write_citation(settings.output_dir, card, methods)
     print_notes(selection.runs, extraction)
     print_accuracy(card, " in the model's own cohort" if settings.model else "")
     print_explanations(selection.runs, card, methods, settings.output_dir)

@@ -11,7 +11,7 @@ from dreamr_bids.derivatives.sampling import group_of
 from dreamr_bids.errors import InputError
 from dreamr_bids.models.card import Card
 from dreamr_bids.models.feasibility import check_enough_groups
-from dreamr_bids.signals.samples import default_window, epoch_frames
+from dreamr_bids.signals.samples import epoch_frames
 
 
 def choose_targets(settings: Settings, labels: Labels) -> tuple[str, ...]:
@@ -31,9 +31,9 @@ def check_training(settings: Settings, runs: Sequence[Run], training: Training) 
     pairs += [(event.label, run) for run in runs for event in labels.events.get(run.name, ())]
     groups = [group_of(run, labels) for _, run in pairs]
     check_enough_groups([label for label, _ in pairs], groups, labels.classes, training.folds)
-    if labels.source == "events":
-        tr = max(run.tr for run in runs)
-        epoch_frames(training.epoch_window or default_window(labels.events, tr), tr)
+    tr, window = training.time_scale(runs)
+    if window:
+        epoch_frames(window, tr)
 
     from dreamr_bids.models.devices import choose_device
     from dreamr_bids.models.external import load_classifier
@@ -43,12 +43,11 @@ def check_training(settings: Settings, runs: Sequence[Run], training: Training) 
         load_classifier(training.classifier, device)
 
 
-def check_explaining(settings: Settings, card: Card) -> int:
-    """Check the weights and the user's own classifier, and count the GPUs to use."""
-    from dreamr_bids.models.devices import choose_device, count_gpus
+def check_model(settings: Settings, card: Card) -> None:
+    """Check the device, the weights and the user's own classifier."""
+    from dreamr_bids.models.devices import choose_device
     from dreamr_bids.models.store import load_model, load_same_classifier
 
     device = choose_device(settings.device)
-    load_model(settings.model or settings.own_model, card, choose_device("cpu"))
+    load_model(settings.model_folder, card, choose_device("cpu"))
     load_same_classifier(settings.classifier, card, device)
-    return count_gpus(settings.device)

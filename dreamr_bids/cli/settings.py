@@ -5,6 +5,16 @@ from pathlib import Path
 
 from dreamr_bids.bayes.options import GlmOptions
 
+# The other levels share their options, so that one list serves a whole chain of jobs.
+GLM_ONLY = (
+    *("contrast", "spatial_prior", "effect_threshold", "ar_order", "compare"),
+    *("condition_column", "surface_mesh"),
+)
+NOT_FOR_GLM = (
+    *("participants_file", "atlas", "predict", "classes", "epoch_window", "group_by", "folds"),
+    *("classifier", "preset", "model", "method", "target_class", "device", "batch_size"),
+)
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -54,10 +64,24 @@ class Settings:
     ranks: int = 1
 
     @property
+    def unused(self) -> list[str]:
+        """The options that were given and mean nothing at this level."""
+        names = NOT_FOR_GLM if self.analysis_level == "glm" else GLM_ONLY
+        return [flag(name) for name in names if getattr(self, name) != getattr(Settings, name)]
+
+    @property
     def own_model(self) -> Path:
         return self.output_dir / "model"
+
+    @property
+    def model_folder(self) -> Path:
+        return self.model or self.own_model
 
     @property
     def state_dir(self) -> Path:
         """Shared by every job that writes to this output folder."""
         return self.output_dir / ".work"
+
+
+def flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from dreamr_bids.dataset.outputs import page_path
 from dreamr_bids.dataset.runs import Run
 from dreamr_bids.derivatives.records import explanations_of
 from dreamr_bids.derivatives.series import Extraction, current_sidecar
@@ -45,7 +46,7 @@ def print_explanations(
 
 def print_reports(runs: Sequence[Run], out_dir: Path) -> None:
     subjects = sorted({run.subject for run in runs})
-    pages = [page for s in subjects if (page := out_dir / f"sub-{s}.html").exists()]
+    pages = [page for s in subjects if (page := page_path(out_dir, s)).exists()]
     if pages:
         print(
             f"Report: {pages[0]}" + (f", and {len(pages) - 1} more beside it" if pages[1:] else "")

@@ -1,7 +1,7 @@
-"""Reading a file so that its faults become one sentence."""
+"""Looking at input files, so that their faults become one sentence."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -43,3 +43,9 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise InputError(f"{path} is not a JSON object; put its keys and values between braces.")
     return content
+
+
+def stamps_of(paths: Iterable[Path]) -> list[tuple[str, int, int]]:
+    """What changes when a file does, and is known without reading it."""
+    files = [(path.name, path.stat()) for path in paths]
+    return [(name, status.st_size, status.st_mtime_ns) for name, status in files]

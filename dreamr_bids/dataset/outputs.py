@@ -51,3 +51,11 @@ def output_path(out_dir: Path, entities: dict[str, str]) -> Path:
 
 def sidecar_path(path: Path) -> Path:
     return path.with_name(path.name.split(".")[0] + ".json")
+
+
+def figures_folder(out_dir: Path, subject: str) -> Path:
+    return out_dir / f"sub-{subject}" / "figures"
+
+
+def page_path(out_dir: Path, subject: str) -> Path:
+    return out_dir / f"sub-{subject}.html"

@@ -32,10 +32,9 @@ from dreamr_bids.models.model import Model, cross_fit
 from dreamr_bids.models.prediction import Classifier
 from dreamr_bids.models.presets import PRESETS
 from dreamr_bids.models.priors import train_priors
-from dreamr_bids.models.store import save_model
+from dreamr_bids.models.store import load_same_classifier, save_model
 from dreamr_bids.models.team import Team, torchrun_team
 from dreamr_bids.models.trainer import Trainer
-from dreamr_bids.signals.samples import default_window
 
 LIBRARIES = ("torch", "numpy", "scipy", "scikit-learn", "nilearn", "nibabel", "nipype", "pybids")
 
@@ -66,9 +65,7 @@ def _train(
     if not runs:
         raise InputError("No run could be extracted, so there is nothing to train on.")
     runs, labels = sorted(runs, key=lambda run: run.name), training.labels
-    tr, window = max(run.tr for run in runs), None
-    if labels.source == "events":
-        window = training.epoch_window or default_window(labels.events, tr)
+    tr, window = training.time_scale(runs)
     cohort, records = load_cohort(runs, extraction, labels, tr, window)
     preset, regions = PRESETS[training.preset], len(extraction.atlas.names)
     if preset.large and team.size > preset.denoiser_training.batch:
@@ -88,7 +85,8 @@ def _train(
     fingerprint = digest(records, options)
     folder = extraction.out_dir / "model"
     if folder.exists() and any(folder.iterdir()):
-        if read_card(folder).fingerprint == fingerprint:
+        if (existing := read_card(folder)).fingerprint == fingerprint:
+            load_same_classifier(training.classifier, existing, device)
             return folder
         raise InputError(
             f"{folder} was trained on other data or options, and is never overwritten; "

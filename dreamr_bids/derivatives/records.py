@@ -8,7 +8,7 @@ from typing import Any
 
 from dreamr_bids import __version__
 from dreamr_bids.dataset.classes import safe_labels
-from dreamr_bids.dataset.outputs import entities_of, output_path, sidecar_path
+from dreamr_bids.dataset.outputs import entities_of, figures_folder, output_path, sidecar_path
 from dreamr_bids.dataset.runs import Run
 from dreamr_bids.derivatives.sampling import SampledRun
 from dreamr_bids.derivatives.series import Extraction
@@ -90,8 +90,13 @@ class StoredExplanation:
     def table(self, desc: str, suffix: str = "timeseries") -> Path:
         return self.stem.with_name(f"{self.stem.name}_desc-{desc}_{suffix}.tsv")
 
-    def remove(self) -> None:
+    def figure(self, out_dir: Path) -> Path:
+        folder = figures_folder(out_dir, self.run_name.split("_")[0].removeprefix("sub-"))
+        return folder / f"{self.stem.name}_desc-explanation_figure.svg"
+
+    def remove(self, out_dir: Path) -> None:
         self.stem.with_name(self.stem.name + COUNTERFACTUAL).unlink(missing_ok=True)
+        self.figure(out_dir).unlink(missing_ok=True)
         ending = self.stem.name.removeprefix(self.run_name)
         for hemi in ("", "_hemi-[LR]"):
             for path in self.stem.parent.glob(f"{self.run_name}{hemi}{ending}_desc-*"):
@@ -127,13 +132,13 @@ def remove_superseded(sampled: SampledRun, card: Card, out_dir: Path) -> None:
     Answers to another question are kept, so a run whose new files would replace them is refused.
     """
     targets = {f"target-{label}".lower() for label in safe_labels(card.classes).values()}
-    for each in _all(out_dir, sampled.run.subject):
+    for each in _all(out_dir, sampled.run.subject, sampled.run.name):
         found = each.sidecar
         if (each.run_name, found.get("Atlas")) != (sampled.run.name, card.atlas.label):
             continue
         if found.get("Predict") == card.predict:
             if found.get("Model") != card.weights or not each.explains(sampled):
-                each.remove()
+                each.remove(out_dir)
         elif each.stem.name.rpartition("_")[2].lower() in targets:
             raise InputError(
                 f"Its explanations of {found.get('Predict')} have the file names that those of "
@@ -141,8 +146,8 @@ def remove_superseded(sampled: SampledRun, card: Card, out_dir: Path) -> None:
             )
 
 
-def _all(out_dir: Path, subject: str) -> list[StoredExplanation]:
-    patterns = (f"sub-{subject}/{level}func/*{COUNTERFACTUAL}" for level in ("", "ses-*/"))
+def _all(out_dir: Path, subject: str, run: str = "") -> list[StoredExplanation]:
+    patterns = (f"sub-{subject}/{level}func/{run}*{COUNTERFACTUAL}" for level in ("", "ses-*/"))
     paths = sorted(path for pattern in patterns for path in out_dir.glob(pattern))
     return [found for found in map(_read, paths) if found]
 

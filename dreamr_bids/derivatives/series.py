@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dreamr_bids import __version__
+from dreamr_bids.dataset.files import stamps_of
 from dreamr_bids.dataset.outputs import Product, entities_of, output_path, sidecar_path
 from dreamr_bids.dataset.runs import Run
 from dreamr_bids.derivatives.tables import digest, format_matrix, read_matrix
@@ -16,6 +17,7 @@ from dreamr_bids.signals.extract import extract_series
 from dreamr_bids.signals.regions import Atlas
 
 UPSTREAM = "upstream"  # the denoising of time series that another program made
+FIRST_RELEASE = "0.1.0"  # a sidecar that names none is from this one
 
 
 @dataclass(frozen=True)
@@ -36,12 +38,11 @@ class Extraction:
     def path(self, run: Run) -> Path:
         return output_path(self.out_dir, self.entities(run))
 
-    def fingerprint(self, run: Run) -> str:
+    def fingerprint(self, run: Run, release: str) -> str:
         """Changes with any input file, option or release that could change the series."""
-        files = [(path.name, path.stat()) for path in (*run.sources, *self.atlas.sources)]
-        stamps = [(name, status.st_size, status.st_mtime_ns) for name, status in files]
+        stamps = stamps_of((*run.sources, *self.atlas.sources))
         options = (self.atlas.names, self.denoising_of(run), self.dummy_scans)
-        return digest(__version__, stamps, options, run.tr, run.start_time)
+        return digest(release, stamps, options, run.tr, run.start_time)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,15 +56,25 @@ class StoredSeries:
 
 
 def current_sidecar(run: Run, extraction: Extraction) -> dict[str, Any] | None:
-    """The stored series' sidecar, if the series is intact and made from these very inputs."""
+    """The stored series' sidecar, if the series is intact and made from these very inputs.
+
+    Any release may have made it, so that a finished study can be summarised after an upgrade.
+    """
     path = extraction.path(run)
     try:
-        sidecar = json.loads(sidecar_path(path).read_bytes())
+        sidecar = {"Version": FIRST_RELEASE} | json.loads(sidecar_path(path).read_bytes())
         content = _timed_digest(path.read_bytes(), run.tr, sidecar["StartTime"])
         found = (sidecar["Fingerprint"], sidecar["Digest"])
-        return sidecar if found == (extraction.fingerprint(run), content) else None
-    except (OSError, ValueError, KeyError):
+        return (
+            sidecar if found == (extraction.fingerprint(run, sidecar["Version"]), content) else None
+        )
+    except (OSError, ValueError, KeyError, TypeError):
         return None
+
+
+def needs_extraction(run: Run, extraction: Extraction) -> bool:
+    sidecar = current_sidecar(run, extraction)
+    return sidecar is None or sidecar["Version"] != __version__
 
 
 def _timed_digest(table: bytes, tr: float, start_time: float) -> str:
@@ -103,7 +114,8 @@ def series_products(run: Run, extraction: Extraction) -> list[Product]:
         "MeanFramewiseDisplacement": series.mean_fd,
         "MissingRegions": np.asarray(atlas.names)[series.missing].tolist(),
         "Notes": list(series.notes),
-        "Fingerprint": extraction.fingerprint(run),
+        "Version": __version__,
+        "Fingerprint": extraction.fingerprint(run, __version__),
         "Digest": _timed_digest(table.encode(), run.tr, series.start_time),
     }
     shares = format_matrix(series.coverage[None], atlas.names)

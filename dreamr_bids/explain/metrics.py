@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -44,8 +45,13 @@ def class_pairs(explanations: Sequence[Explanation]) -> set[tuple[int, int]]:
     return {(min(e.predicted, e.target), max(e.predicted, e.target)) for e in explanations}
 
 
-def correlation(first: Tensor, second: Tensor) -> float:
-    return float(torch.corrcoef(torch.stack([first.flatten(), second.flatten()]).double())[0, 1])
+def correlation(first: Tensor | np.ndarray, second: Tensor | np.ndarray) -> float:
+    """Pearson's r over the entries that both have; NaN if those are too few or all alike."""
+    both = torch.stack([torch.as_tensor(each).flatten().double() for each in (first, second)])
+    both = both[:, both.isfinite().all(0)]
+    if both.shape[1] < 3 or (both == both[:, :1]).all(1).any():
+        return torch.nan
+    return float(torch.corrcoef(both)[0, 1])
 
 
 def stability(first: Sequence[Explanation], second: Sequence[Explanation]) -> float:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import pandas as pd
 import torch
@@ -17,6 +18,7 @@ from dreamr_bids.group.collect import Collector
 from dreamr_bids.group.features import Features
 from dreamr_bids.group.maps import CohortMap, cohort_map, real_difference
 from dreamr_bids.group.nuisance import NUISANCES, SITE, Check, check_nuisance
+from dreamr_bids.group.units import UnitReader
 from dreamr_bids.models.accuracy import balanced_accuracy
 from dreamr_bids.models.card import Card
 from dreamr_bids.models.cohort import Cohort
@@ -29,26 +31,24 @@ class GroupResult:
     card: Card
     features: Features
     accuracy: Accuracy | None  # on this cohort; None where its labels cannot tell
+    trusted: bool  # whether that is above chance
     maps: list[CohortMap]
     metrics: pd.DataFrame  # a row per explanation
     methods: pd.DataFrame  # a row per method
     checks: list[Check]
     left_out: dict[str, str]
 
-    @property
-    def trusted(self) -> bool:
-        return self.accuracy is not None and self.accuracy.above_chance
-
 
 def analyse(
     runs: Sequence[Run],
     extraction: Extraction,
-    card: Card,
+    model: Path,
     grouping: Grouping,
     threads: int = 1,
 ) -> GroupResult:
-    """Summarise the explanations that `card`'s model made of these runs."""
-    collector = Collector(extraction, card, grouping)
+    """Summarise the explanations that a model made of these runs."""
+    reader = UnitReader(extraction, model, grouping)
+    card, collector = reader.card, Collector(reader)
     collector.collect(runs, threads)
     if not collector.explanations:
         raise InputError(
@@ -78,6 +78,7 @@ def analyse(
         card,
         collector.features,
         accuracy,
+        trusted,
         maps,
         metrics,
         summary,
@@ -87,7 +88,7 @@ def analyse(
 
 
 def _accuracy(samples: pd.DataFrame, card: Card) -> Accuracy | None:
-    """On a cohort other than the model's own, from the predictions in its explanations."""
+    """On a cohort other than the model's own, from the classifier's verdicts."""
     if set(samples["label"]) != set(card.classes) or samples["predicted"].isna().any():
         return None
     labels, predicted = (

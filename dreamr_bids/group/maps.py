@@ -14,8 +14,10 @@ from dreamr_bids.bayes.graph import Graph
 from dreamr_bids.bayes.mixture import sign_probabilities
 from dreamr_bids.bayes.noise import Recording
 from dreamr_bids.bayes.posterior import Effect
-from dreamr_bids.group.collect import Collector, Pair
+from dreamr_bids.explain.metrics import correlation
+from dreamr_bids.group.collect import Collector
 from dreamr_bids.group.moments import Estimate
+from dreamr_bids.group.units import Pair
 
 FLAGGED = 0.95
 FEWEST_FOR_A_FIELD = 6  # units
@@ -136,14 +138,6 @@ def regional_posterior(estimate: Estimate, graph: Graph | None) -> Effect:
         posterior = fit_glm([recording], graph.among(known), order=0).contrast([scale])
         mean[known], sd[known] = posterior.mean, posterior.sd
     return Effect(mean, sd)
-
-
-def correlation(first: np.ndarray, second: np.ndarray) -> float:
-    """Pearson's r over the entries that both have."""
-    known = np.isfinite(first) & np.isfinite(second)
-    if known.sum() < 3 or not (np.ptp(first[known]) and np.ptp(second[known])):
-        return np.nan
-    return float(np.corrcoef(first[known], second[known])[0, 1])
 
 
 def _across_folds(collector: Collector, method: str, pair: Pair) -> tuple[float, float]:

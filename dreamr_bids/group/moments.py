@@ -1,6 +1,8 @@
 """Means and standard errors over independent units, one unit in memory at a time."""
 
+from collections import defaultdict
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtri, stdtr
@@ -23,6 +25,10 @@ class Mean:
     @property
     def value(self) -> np.ndarray:
         return self._total / np.where(self.count, self.count, np.nan)
+
+
+def means() -> dict[Any, Mean]:
+    return defaultdict(Mean)
 
 
 @dataclass(frozen=True, eq=False)

@@ -34,13 +34,13 @@ class ExplainRuns(RunsInterface):
                 Path(given.model), given.extraction, given.explaining, device
             )
             for lot in explainer.lots(given.runs):
-                loaded = []
+                questions = []
                 for run in lot:
                     with self.attempting(run.name):
                         sampled = explainer.load(run)
                         remove_superseded(sampled, explainer.card, out_dir)
-                        loaded.append(sampled)
-                for run, products in explainer.explain(loaded):
+                        questions += explainer.questions(sampled)
+                for run, products in explainer.explain(questions):
                     with self.attempting(run.name):
                         publish(products, out_dir)
                 self.advance("explained", len(lot))

@@ -2,7 +2,7 @@
 
 from nipype.interfaces.base import traits
 
-from dreamr_bids.derivatives.series import Extraction, current_sidecar, series_products
+from dreamr_bids.derivatives.series import Extraction, needs_extraction, series_products
 from dreamr_bids.interfaces.base import RunsInputSpec, RunsInterface
 
 
@@ -21,7 +21,7 @@ class ExtractSeries(RunsInterface):
         extraction = self.inputs.extraction
         for run in self.inputs.runs:
             with self.attempting(run.name):
-                if current_sidecar(run, extraction) is None:
+                if needs_extraction(run, extraction):
                     publish(series_products(run, extraction), extraction.out_dir)
                     self.advance("extracted")
                 self._results["out_files"].append(str(extraction.path(run)))

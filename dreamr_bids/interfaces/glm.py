@@ -7,7 +7,7 @@ from nipype.interfaces.base import traits
 from dreamr_bids.bayes.firstlevel import fit_model
 from dreamr_bids.bayes.options import GlmOptions
 from dreamr_bids.bayes.plan import Model
-from dreamr_bids.bayes.products import glm_products
+from dreamr_bids.bayes.products import glm_products, stored_maps
 from dreamr_bids.interfaces.base import RunsInputSpec, RunsInterface
 
 
@@ -18,7 +18,7 @@ class _FitModelsInputSpec(RunsInputSpec):
 
 
 class FitModels(RunsInterface):
-    """Fits the models whose runs are given, and writes their maps and report sections.
+    """Fits the models whose runs are given, unless their maps and report are up to date.
 
     The report is drawn here since it needs the posterior, which is too large to hand on.
     """
@@ -33,9 +33,13 @@ class FitModels(RunsInterface):
                 self.advance("fitted", len(model.runs))
 
     def _fit(self, model: Model) -> None:
-        from dreamr_bids.interfaces.sink import publish
-        from dreamr_bids.reports.glm import report_glm
+        from dreamr_bids.reports.glm import is_reported, report_glm
 
-        result, out_dir = fit_model(model, self.inputs.options), self.inputs.out_dir
-        self._results["out_files"] += map(str, publish(glm_products(result), out_dir))
-        report_glm(result, out_dir)
+        out_dir = self.inputs.out_dir
+        if not (stored_maps(model, out_dir) and is_reported(model, out_dir)):
+            from dreamr_bids.interfaces.sink import publish
+
+            result = fit_model(model, self.inputs.options)
+            publish(glm_products(result), out_dir)
+            report_glm(result, out_dir)
+        self._results["out_files"] += map(str, stored_maps(model, out_dir))

@@ -9,7 +9,6 @@ from threadpoolctl import threadpool_limits
 from dreamr_bids.derivatives.options import Grouping
 from dreamr_bids.derivatives.series import Extraction
 from dreamr_bids.interfaces.base import RunsInputSpec
-from dreamr_bids.models.card import read_card
 
 
 class _AnalyseGroupInputSpec(RunsInputSpec):
@@ -37,11 +36,9 @@ class AnalyseGroup(SimpleInterface):
         from dreamr_bids.reports.group import report_group
 
         given, out_dir = self.inputs, self.inputs.extraction.out_dir
-        card = read_card(Path(given.model))
+        model, threads = Path(given.model), given.resources.threads
         with threadpool_limits(1):  # the threads go to reading tables
-            result = analyse(
-                given.runs, given.extraction, card, given.grouping, given.resources.threads
-            )
+            result = analyse(given.runs, given.extraction, model, given.grouping, threads)
             files = write_group(result, out_dir / "group")
             page = report_group(result, out_dir)
         self._results |= {"out_files": list(map(str, files)), "report": str(page)}

@@ -1,6 +1,5 @@
 """A first-level model, as a section of its participant's page."""
 
-import base64
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,13 +9,15 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from dreamr_bids.bayes.contrasts import Contrast
-from dreamr_bids.bayes.design import CUTOFF
 from dreamr_bids.bayes.firstlevel import FirstLevel
 from dreamr_bids.bayes.peaks import find_peaks
+from dreamr_bids.bayes.plan import Model
 from dreamr_bids.dataset.atomic import replacing
+from dreamr_bids.dataset.outputs import figures_folder, page_path
+from dreamr_bids.reports.citation import cite_glm
 from dreamr_bids.reports.glm_figures import design_figure, maps_figure
 from dreamr_bids.reports.heatmaps import SEQUENTIAL, Scale
-from dreamr_bids.reports.pages import figures_folder, publish_section, render
+from dreamr_bids.reports.pages import data_uri, publish_section, render
 from dreamr_bids.signals.dense import Dense
 
 SURE = 0.95
@@ -45,12 +46,17 @@ def report_glm(result: FirstLevel, out_dir: Path) -> Path:
         entries=[_entry(result, contrast, stem) for contrast in model.contrasts],
         frames=sum(len(design.modelled(model.history)) for design in model.designs),
         out_dir=out_dir,
-        data_uri=_data_uri,
+        data_uri=lambda path: data_uri(path.read_bytes()),
         sure=SURE,
         embedded=EMBEDDED,
-        cutoff=CUTOFF,
+        paragraph=cite_glm(out_dir, result.options)[0],
     )
     return publish_section(out_dir, subject, "glm" + re.sub(r"[_-]", "", model.name), html)
+
+
+def is_reported(model: Model, out_dir: Path) -> bool:
+    page = page_path(out_dir, model.runs[0].subject)
+    return page.exists() and model.fingerprint in page.read_text(encoding="utf-8")
 
 
 def _entry(result: FirstLevel, contrast: Contrast, stem: Path) -> Entry:
@@ -103,7 +109,3 @@ def _save(figure: Figure, path: Path) -> Path:
     with replacing(path) as partial:
         figure.savefig(partial, format="png", dpi=100, bbox_inches="tight")
     return path
-
-
-def _data_uri(path: Path) -> str:
-    return "data:image/png;base64," + base64.b64encode(path.read_bytes()).decode()

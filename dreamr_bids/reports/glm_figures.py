@@ -1,6 +1,7 @@
 """The figures of a first-level model."""
 
-import nibabel as nb
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
@@ -11,6 +12,7 @@ from matplotlib.ticker import MaxNLocator
 
 from dreamr_bids.bayes.firstlevel import FirstLevel
 from dreamr_bids.reports.heatmaps import DIVERGING, Scale
+from dreamr_bids.reports.slices import cut_slices
 from dreamr_bids.signals.dense import Dense
 
 SLICES = 7
@@ -78,24 +80,14 @@ def _draw_slices(
     axes: Axes, dense: Dense, values: np.ndarray, colours: ScalarMappable, focus: int
 ) -> None:
     numbers = dense.grid.images(dense.spread(np.arange(len(values)), -1), "")[".nii.gz"]
-    image = nb.as_closest_canonical(numbers)
-    nodes = np.asarray(image.dataobj).astype(int)
-    filled = np.argwhere(nodes >= 0)
-    low, high = filled.min(axis=0), filled.max(axis=0) + 1
-    levels = np.linspace(low[2], high[2] - 1, SLICES + 2)[1:-1].round().astype(int)
-    through = np.argwhere(nodes == focus)[0, 2]
-    levels[np.abs(levels - through).argmin()] = through
-    levels, box = np.unique(levels), nodes[low[0] : high[0], low[1] : high[1]]
-    mosaic = np.hstack([np.pad(np.rot90(box[..., z]), 1, constant_values=-1) for z in levels])
-
-    across, down = image.header.get_zooms()[:2]
-    style = {"aspect": down / across, "interpolation": "nearest"}
+    slices = cut_slices(numbers, SLICES, through=focus)
+    mosaic, count = np.hstack(slices.tiles), len(slices.tiles)
+    style: dict[str, Any] = {"aspect": slices.aspect, "interpolation": "nearest"}
     brightness = 0.3 + 0.5 * (dense.baseline / np.quantile(dense.baseline, 0.99)).clip(max=1)
     axes.imshow(np.append(brightness, 1)[mosaic], "gray", vmin=0, vmax=1, **style)
     axes.imshow(colours.to_rgba(np.append(values, np.nan)[mosaic]), **style)
-    heights = [image.affine[2] @ [*(low + high - 1)[:2] / 2, z, 1] for z in levels]
-    centres = (np.arange(len(levels)) + 0.5) * mosaic.shape[1] / len(levels) - 0.5
-    axes.set_xticks(centres, [f"z = {height:.0f} mm" for height in heights])
+    centres = (np.arange(count) + 0.5) * mosaic.shape[1] / count - 0.5
+    axes.set_xticks(centres, [f"z = {height:.0f} mm" for height in slices.heights])
 
 
 def _draw_surfaces(axes: Axes, dense: Dense, values: np.ndarray, colours: ScalarMappable) -> None:

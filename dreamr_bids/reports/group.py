@@ -1,6 +1,5 @@
 """group.html, and its figures as files."""
 
-import base64
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,12 +7,13 @@ import pandas as pd
 from markupsafe import Markup
 
 from dreamr_bids.dataset.atomic import write_text
-from dreamr_bids.derivatives.description import methods_text
+from dreamr_bids.explain.metrics import correlation
 from dreamr_bids.group.analysis import GroupResult
-from dreamr_bids.group.maps import FLAGGED, CohortMap, correlation
+from dreamr_bids.group.maps import FLAGGED, CohortMap
 from dreamr_bids.group.outputs import feature_tables, stem_of
 from dreamr_bids.reports import group_figures
-from dreamr_bids.reports.pages import render
+from dreamr_bids.reports.citation import cite_explanations
+from dreamr_bids.reports.pages import data_uri, render
 
 TOP = 10
 PAGE_BYTES = 4_000_000  # for figures; the rest are files only
@@ -52,27 +52,25 @@ class _Gallery:
     def add(self, name: str, svg: str) -> Picture:
         path = self.folder / f"{name}_figure.svg"
         write_text(path, svg)
-        source = "data:image/svg+xml;base64," + base64.b64encode(svg.encode()).decode()
+        source = data_uri(svg.encode(), "svg+xml")
         self.room -= len(source)
         return Picture(path.relative_to(self.out_dir).as_posix(), source if self.room > 0 else None)
 
 
 def report_group(result: GroupResult, out_dir: Path) -> Path:
+    """Write the page of a result whose tables are in `group/` already."""
     gallery = _Gallery(out_dir)
     curves = gallery.add("training", group_figures.curves_figure(result.card.curves))
     sections = [_section(each, result, gallery) for each in result.maps]
-    text = methods_text(result.card, list(result.methods["method"]), group=True)
-    write_text(out_dir / "logs" / "CITATION.md", text)
-    paragraph, references = text.removeprefix("# Methods").rsplit("\n# References\n", 1)
+    paragraph, references = cite_explanations(out_dir, result.card, result.methods["method"])
     html = render(
         "group.html",
         result=result,
         sections=sections,
         curves=curves,
         threshold=FLAGGED,
-        left_out=result.left_out,
         paragraph=paragraph,
-        references=[line.removeprefix("- ") for line in references.strip().splitlines()],
+        references=references,
     )
     page = out_dir / "group.html"
     write_text(

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 from matplotlib import colormaps, rc_context
+from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
@@ -16,9 +17,10 @@ from dreamr_bids.models.scores import Curve
 from dreamr_bids.reports.heatmaps import DIVERGING, SEQUENTIAL, Panel, Scale, network_axis, thinned
 from dreamr_bids.reports.pages import render
 from dreamr_bids.reports.slices import brain_panel
-from dreamr_bids.signals.regions import region_centres
+from dreamr_bids.signals.regions import Atlas, region_centres
 
 MOST_EDGES = 150
+MOST_NAMES = 50
 MATRIX_PIXELS = (400, 400)
 
 
@@ -45,7 +47,7 @@ def brain_figure(each: CohortMap, features: Features) -> str | None:
         for title, values in shown.items()
     ]
     if not features.epochs:
-        scale = Scale(0, float(f"{np.nanmax(each.size):.2g}"), SEQUENTIAL, "SD")
+        scale = Scale.from_zero(each.size, "SD")
         panels.append(brain_panel(each.size, atlas, "Root-mean-square change of the signal", scale))
     if None in panels:
         return None
@@ -102,31 +104,29 @@ def connectome_figure(each: CohortMap, features: Features) -> str | None:
             axes=axes,
         )
     else:
-        order = network_axis(features.atlas.networks, len(matrix))[0]
-        points = np.exp(2j * np.pi * order.argsort() / len(matrix))
-        for ends in np.argwhere(np.triu(matrix)):
-            colour = colormaps[DIVERGING](0.5 + matrix[*ends] / limit / 2)
-            axes.plot(points[ends].real, points[ends].imag, color=colour, linewidth=1.3)
-        axes.plot(points.real, points.imag, ".", color="0.3")
-        for point, name in (
-            zip(1.13 * points, features.atlas.names, strict=True) if len(matrix) <= 50 else ()
-        ):
-            axes.text(
-                point.real,
-                point.imag,
-                name[:12],
-                size=6,
-                ha="center",
-                va="center",
-                parse_math=False,
-            )
-        axes.set(aspect=1, xlim=(-1.3, 1.3), ylim=(-1.25, 1.25))
-        axes.axis("off")
+        _draw_circle(axes, matrix / limit, features.atlas)
     bar = ScalarMappable(Normalize(-limit, limit), DIVERGING)
     figure.colorbar(
         bar, figure.add_axes((0.9, 0.15, 0.012, 0.7)), label=f"effect ({features.unit})"
     )
     return _svg(figure)
+
+
+def _draw_circle(axes: Axes, matrix: np.ndarray, atlas: Atlas) -> None:
+    """The edges of a matrix whose values lie from -1 to 1, with each network's regions together."""
+    order = network_axis(atlas.networks, len(matrix))[0]
+    points = np.exp(2j * np.pi * order.argsort() / len(matrix))
+    for ends in np.argwhere(np.triu(matrix)):
+        colour = colormaps[DIVERGING]((1 + matrix[*ends]) / 2)
+        axes.plot(points[ends].real, points[ends].imag, color=colour, linewidth=1.3)
+    axes.plot(points.real, points.imag, ".", color="0.3")
+    if len(matrix) <= MOST_NAMES:
+        for at, name in zip(1.13 * points, atlas.names, strict=True):
+            axes.text(
+                at.real, at.imag, name[:12], size=6, ha="center", va="center", parse_math=False
+            )
+    axes.set(aspect=1, xlim=(-1.3, 1.3), ylim=(-1.25, 1.25))
+    axes.axis("off")
 
 
 def curves_figure(curves: Mapping[str, Curve]) -> str:

@@ -1,6 +1,5 @@
 """Heat maps as small PNGs for an SVG template, which is far quicker than drawing a plot."""
 
-import base64
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +8,8 @@ from itertools import groupby
 import numpy as np
 from matplotlib import colormaps
 from PIL import Image
+
+from dreamr_bids.reports.pages import data_uri
 
 LEVELS = 63  # odd, so that zero has a colour of its own
 MOST_PIXELS = (200, 300)  # rows, columns
@@ -32,6 +33,10 @@ class Scale:
         limit = float(f"{np.quantile(sizes, 0.999):.2g}") if sizes.size else 1.0
         return cls(-limit, limit, DIVERGING, unit)
 
+    @classmethod
+    def from_zero(cls, values: np.ndarray, unit: str) -> "Scale":
+        return cls(0, float(f"{np.nanmax(values):.2g}") or 1, SEQUENTIAL, unit)
+
     @property
     def bar(self) -> str:
         return self.picture(np.linspace(self.low, self.high, LEVELS)[None])
@@ -47,7 +52,7 @@ class Scale:
         image.putpalette([*palette.ravel().tolist(), *MISSING, 255, 255, 255])
         encoded = io.BytesIO()
         image.save(encoded, "png", compress_level=1)
-        return "data:image/png;base64," + base64.b64encode(encoded.getvalue()).decode()
+        return data_uri(encoded.getvalue())
 
 
 @dataclass(frozen=True)

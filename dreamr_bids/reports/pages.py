@@ -1,5 +1,6 @@
 """Pages that open offline. A participant's page joins the sections that each level writes."""
 
+import base64
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from markupsafe import Markup
 
 from dreamr_bids import __version__
 from dreamr_bids.dataset.atomic import write_text
+from dreamr_bids.dataset.outputs import figures_folder, page_path
 
 
 @cache
@@ -28,13 +30,14 @@ def render(template: str, **values: Any) -> str:
     return _environment().get_template(template).render(version=__version__, **values)
 
 
-def figures_folder(out_dir: Path, subject: str) -> Path:
-    return out_dir / f"sub-{subject}" / "figures"
+def data_uri(content: bytes, kind: str = "png") -> str:
+    """An image as a page embeds it."""
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
 def publish_section(out_dir: Path, subject: str, name: str, html: str) -> Path:
     """Store one section, and rebuild `sub-<subject>.html` from all that the participant has."""
-    folder, page = figures_folder(out_dir, subject), out_dir / f"sub-{subject}.html"
+    folder, page = figures_folder(out_dir, subject), page_path(out_dir, subject)
     write_text(folder / f"sub-{subject}_desc-{name}_section.html", html)
     paths = sorted(folder.glob("sub-*_section.html"))
     sections = [Markup(path.read_text(encoding="utf-8")) for path in paths]

@@ -13,8 +13,8 @@ from dreamr_bids.derivatives.records import StoredExplanation, find_explanations
 from dreamr_bids.derivatives.tables import read_matrix
 from dreamr_bids.explain.tally import Tally
 from dreamr_bids.models.card import Card
-from dreamr_bids.reports.heatmaps import DIVERGING, SEQUENTIAL, Panel, Scale, network_axis, thinned
-from dreamr_bids.reports.pages import figures_folder, publish_section, render
+from dreamr_bids.reports.heatmaps import DIVERGING, Panel, Scale, network_axis, thinned
+from dreamr_bids.reports.pages import publish_section, render
 from dreamr_bids.reports.slices import brain_panel
 from dreamr_bids.signals.regions import Atlas
 
@@ -43,7 +43,7 @@ def report_participant(subject: str, card: Card, atlas: Atlas, out_dir: Path) ->
         fc = read_matrix(stored.table("fcdiff", "relmat"))
         panels, regional = _panels(stored, fc, missing, atlas)
         figure = render("explanation.svg", panels=panels)
-        path = figures_folder(out_dir, subject) / f"{stored.stem.name}_desc-explanation_figure.svg"
+        path = stored.figure(out_dir)
         write_text(path, figure)
         spent += len(figure)
         entries.append(
@@ -112,7 +112,7 @@ def _panels(
             borders,
         )
         regional, title = np.sqrt(np.square(change).mean(0)), "Root-mean-square change by region"
-        scale = Scale(0, float(f"{np.nanmax(regional):.2g}") or 1, SEQUENTIAL, "SD")
+        scale = Scale.from_zero(regional, "SD")
     panels["brain"] = brain_panel(regional, atlas, title, scale)
     return panels, regional
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dreamr_bids.dataset.files import reading, require
+from dreamr_bids.dataset.files import reading, require, stamps_of
 from dreamr_bids.dataset.spaces import atlas_kind
 from dreamr_bids.errors import InputError
 from dreamr_bids.signals.images import load_image
@@ -29,11 +29,11 @@ class LabelMap:
 def read_label_map(paths: tuple[Path, ...]) -> LabelMap:
     for path in paths:
         require(path)
-    return _read(paths, tuple((path.stat().st_mtime_ns, path.stat().st_size) for path in paths))
+    return _read(paths, tuple(stamps_of(paths)))
 
 
 @lru_cache(maxsize=2)
-def _read(paths: tuple[Path, ...], stamps: tuple[tuple[int, int], ...]) -> LabelMap:
+def _read(paths: tuple[Path, ...], stamps: tuple[object, ...]) -> LabelMap:
     kind = str(atlas_kind(paths[0]))
     if kind == "gifti":
         return _read_hemispheres(paths)

@@ -8,6 +8,8 @@ import pandas as pd
 import pytest
 
 from dreamr_bids.cli.main import main
+from dreamr_bids.models.card import read_card
+from dreamr_bids.reports.citation import cite_explanations
 from dreamr_bids.reports.pages import publish_section
 
 SPACE = "space-MNI152NLin2009cAsym"
@@ -136,3 +138,41 @@ def test_a_dry_run_leaves_out_a_task_without_events_and_writes_nothing(two_runs,
     assert glm(two_runs, "--dry-run") == 0
     assert re.search("no events: task rest.\nWould fit 1 model", capsys.readouterr().out)
     assert not (two_runs / "derivatives/out").exists()
+
+
+def test_a_repeated_command_fits_only_what_has_changed(two_runs, capsys):
+    out, options = two_runs / "derivatives/out", ["--spatial-prior", "global", "--contrast", "face"]
+
+    def fitted_at(*more):
+        assert glm(two_runs, *options, "--compare", "no-task", *more) == 0
+        assert "log Bayes factor" in capsys.readouterr().out
+        return next(out.glob("sub-1/func/*stat-effect_statmap.nii.gz")).stat().st_mtime_ns
+
+    times = [fitted_at()]
+    assert fitted_at() == times[0]
+    next(out.glob("sub-1/func/*stat-sd_statmap.nii.gz")).unlink()
+    times.append(fitted_at())
+    (out / "sub-1.html").unlink()
+    times.append(fitted_at())
+    edit_events(two_runs, lambda events: events.assign(onset=events.onset + 1))
+    times += [fitted_at(), fitted_at("--effect-threshold", "0.2")]
+    assert len(set(times)) == 5
+
+
+def test_the_citation_gains_the_glm_and_keeps_the_explanations(two_runs, toy_out):
+    citation = two_runs / "derivatives/out/logs/CITATION.md"
+    shutil.copytree(toy_out / "logs", citation.parent)
+    before = citation.read_text()
+    for prior in ("laplacian", "global"):
+        assert glm(two_runs, "--spatial-prior", prior, "--contrast", "face") == 0
+    kept, added = citation.read_text().split("\n# Methods of the GLM\n")
+    assert kept == before
+    assert all(part in added for part in ("shrinkage prior", "- Penny WD"))
+    cite_explanations(citation.parents[1], read_card(toy_out / "model"), ["dime"])
+    assert all(part in citation.read_text() for part in ("DiME", added))
+
+
+def test_equations_that_cannot_be_solved_fail_their_own_model(two_runs, capsys, monkeypatch):
+    monkeypatch.setattr("dreamr_bids.bayes.algebra.MOST_STEPS", 0)
+    assert glm(two_runs) == 1
+    assert re.fullmatch(f"dreamr: failed: {POOLED}: .*ill-conditioned.*\n", capsys.readouterr().err)

@@ -133,3 +133,60 @@ def test_a_full_gpu_ends_training_with_advice(toy, tmp_path, dreamr, capsys, mon
     monkeypatch.setattr("dreamr_bids.derivatives.model.cross_fit", exhaust)
     assert dreamr(toy, tmp_path, "train", *OPTIONS) == 2
     assert "pass --device cpu" in capsys.readouterr().err
+
+
+def test_one_target_leaves_no_run_out_and_another_cohorts_accuracy_known(
+    toy, toy_out, write_series, planted, tmp_path, dreamr
+):
+    labels, out = table(toy / "participants.tsv").group, tmp_path / "out"
+    bids = write_series(tmp_path / "bids", planted.scans[:, 2:], labels)
+    model = ("--model", toy_out / "model")
+    assert dreamr(bids, out, "participant", *model, "--target-class", "b") == 0
+    assert dreamr(bids, out, "group", *model) == 0
+    assert table(out / "group/leftout.tsv").empty
+    explained = set(table(out / "group/metrics.tsv").participant_id)
+    verdicts = ["a" if f"sub-{n + 1:02d}" in explained else "b" for n in range(24)]
+    assert 0 < len(explained) < 24
+    assert table(out / "group/checks.tsv").balanced[0] == pytest.approx(np.mean(labels == verdicts))
+
+    for path in out.glob(f"{min(explained)}/func/*_method-*"):
+        path.unlink()
+    assert dreamr(bids, out, "group", *model) == 0
+    assert list(table(out / "group/leftout.tsv").run.str[:6]) == [min(explained)]
+
+
+def test_a_later_release_summarises_stored_work_and_extracts_anew(
+    toy, toy_out, tmp_path, dreamr, monkeypatch, capsys
+):
+    out = shutil.copytree(toy_out, tmp_path / "out")
+    for module in ("series", "records"):
+        monkeypatch.setattr(f"dreamr_bids.derivatives.{module}.__version__", "99.0")
+    assert dreamr(toy, out, "group") == 0
+    assert len(table(out / "group/metrics.tsv")) == 24
+    assert dreamr(toy, out, "participant", "--participant-label", "01") == 0
+    assert "Extracting 1 run(s)" in capsys.readouterr().out
+
+
+def test_what_a_user_adds_to_the_description_is_kept(toy, toy_out, tmp_path, dreamr):
+    out = shutil.copytree(toy_out, tmp_path / "out")
+    path, ignored = out / "dataset_description.json", out / ".bidsignore"
+    edited = json.loads(path.read_bytes()) | {"Name": "Our study", "License": "CC0"}
+    path.write_text(json.dumps(edited))
+    ignored.write_text(lines := ignored.read_text() + "notes.txt\n")
+    assert dreamr(toy, out, "participant", "--participant-label", "01") == 0
+    assert (json.loads(path.read_bytes()), ignored.read_text()) == (edited, lines)
+
+
+def test_a_replaced_explanation_takes_its_figure_along(bids, tmp_path, dreamr):
+    out, other = tmp_path / "out", tmp_path / "other"
+    options = (*OPTIONS, "--predict", "group")
+    assert dreamr(bids, out, "participant", *options, "--method", "gradient") == 0
+    assert dreamr(bids, other, "train", *options, "--random-seed", 1) == 0
+    assert dreamr(bids, out, "participant", "--model", other / "model") == 0
+    assert not list(out.rglob("*method-gradient*"))
+    assert len(list(out.glob("sub-*/figures/*method-dreamr*.svg"))) == 8
+
+
+def test_an_option_of_another_level_is_named(toy, tmp_path, dreamr, capsys):
+    assert dreamr(toy, tmp_path, "extract", "--dry-run", "--ar-order", 0, "--folds", 3) == 0
+    assert capsys.readouterr().err == "dreamr: the extract level ignores --ar-order.\n"

@@ -195,6 +195,10 @@ def test_the_manuals_own_classifier_is_explained(toy, tmp_path, dreamr, capsys, 
     first = next(iter(sidecars(Path("out")).values()))
     assert exported["ProbabilityAfter"] == pytest.approx(first["ProbabilityAfter"], abs=1e-3)
 
+    torch.save(-torch.load("my_model.pt"), "my_model.pt")
+    assert dreamr("bids", "out", "train", "--classifier", "my_model.py:load") == 2
+    assert "does not give the results" in capsys.readouterr().err
+
 
 def test_a_dry_run_prints_the_plan_and_writes_nothing(toy, tmp_path, dreamr, capsys):
     assert dreamr(toy, tmp_path / "out", "participant", "--dry-run") == 0

@@ -1,0 +1,37 @@
+"""The package keeps to the layers that docs/architecture.md lists."""
+
+import ast
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+NEUROIMAGING = {"bids", "nibabel", "nilearn", "nipype", "niworkflows", "templateflow"}
+
+
+def test_imports_point_down():
+    table = (ROOT / "docs/architecture.md").read_text().split("## Data flow")[0]
+    layers = [*re.findall(r"^\| `(\w+)` \|", table, re.MULTILINE), "errors", "__init__"]
+    upward = []
+    for path in (ROOT / "dreamr_bids").rglob("*.py"):
+        own = path.relative_to(ROOT).parts[1].removesuffix(".py")
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            name = re.match(r"dreamr_bids\.(\w+)", getattr(node, "module", None) or "")
+            if name and layers.index(name[1]) < layers.index(own):
+                upward.append(f"{own}/{path.name} imports {name[1]}")
+    assert not upward
+
+
+def test_the_tensor_layers_load_no_neuroimaging_package():
+    code = """
+import importlib, pkgutil, sys
+import dreamr_bids.arrays
+for package in (dreamr_bids.models, dreamr_bids.explain):
+    for module in pkgutil.walk_packages(package.__path__, package.__name__ + "."):
+        importlib.import_module(module.name)
+print(*sys.modules)
+"""
+    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert "dreamr_bids.explain.methods.dime" in loaded
+    assert not loaded & NEUROIMAGING
