@@ -13,9 +13,9 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import simulate
 from sklearn.metrics import roc_auc_score
 
-from dreamr_bids.bayes import simulate
 from dreamr_bids.bayes.evidence import bayes_factor
 from dreamr_bids.bayes.glm import fit_glm
 from dreamr_bids.bayes.graph import Graph

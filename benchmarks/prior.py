@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import torch
 from cohorts import available, base_parser, load_cohort, trainer_for
+from simulate import switching_scans
 from tables import print_table
 
-from dreamr_bids.demo.planted import switching_scans
 from dreamr_bids.models.gaussian import GaussianProcess
 from dreamr_bids.models.presets import PRESETS
 from dreamr_bids.models.prior_training import Split, distil, train_denoisers

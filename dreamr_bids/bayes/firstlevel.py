@@ -76,7 +76,10 @@ def _graph(dense: Dense) -> Graph:
 def _warnings(model: Model, options: GlmOptions, fit: Fit) -> tuple[str, ...]:
     found = []
     if not fit.converged:
-        found.append("The fit did not converge, so do not rely on it; try another --spatial-prior.")
+        found.append(
+            "The fit did not converge, so do not rely on it; for short runs try a lighter "
+            "--denoise or a lower --ar-order, and otherwise another --spatial-prior."
+        )
     if options.prior == "laplacian" and (shared := fit.evidence.noise_correlation) > CORRELATED:
         found.append(
             f"Neighbours share noise (r = {shared:.2f}), which the laplacian prior takes for "

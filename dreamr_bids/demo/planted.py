@@ -61,7 +61,7 @@ def plant(
         evoked = responds * (0.05 + effect * label)
         covariance = own @ own.T + links * (label - 0.5)
         np.fill_diagonal(covariance, np.maximum(1 - evoked, (own**2).sum(1) + 2 * abs(effect)))
-        background = _slow_noise(frames, regions, rng) @ np.linalg.cholesky(covariance).T
+        background = slow_noise(frames, regions, rng) @ np.linalg.cholesky(covariance).T
         scan = background + np.outer(response, np.sqrt(evoked))
         scans.append((scan - scan.mean(0)) / scan.std(0))
 
@@ -71,22 +71,7 @@ def plant(
     )
 
 
-def switching_scans(count: int, regions: int = 32, frames: int = 200, seed: int = 0) -> np.ndarray:
-    """Scans that move between three connectivity states, which no one Gaussian describes."""
-    rng = np.random.default_rng(seed)
-    loadings = rng.standard_normal((3, 4, regions))
-    loadings *= 0.95 / np.linalg.norm(loadings, axis=1, keepdims=True)
-    scans = []
-    for _ in range(count):
-        jumps = (rng.random(frames) < 0.04) * rng.integers(1, 3, frames)
-        state = (rng.integers(3) + jumps.cumsum()) % 3
-        shared = np.einsum("tk,tkr->tr", _slow_noise(frames, 4, rng), loadings[state])
-        scan = shared + 0.3 * _slow_noise(frames, regions, rng)
-        scans.append((scan - scan.mean(0)) / scan.std(0))
-    return np.array(scans, np.float32)
-
-
-def _slow_noise(frames: int, columns: int, rng: np.random.Generator) -> np.ndarray:
+def slow_noise(frames: int, columns: int, rng: np.random.Generator) -> np.ndarray:
     """Unit-variance AR(1) noise."""
     innovations = rng.standard_normal((frames + 20, columns)) * np.sqrt(1 - AUTOCORRELATION**2)
     return lfilter([1], [1, -AUTOCORRELATION], innovations, axis=0)[20:]

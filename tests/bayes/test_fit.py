@@ -2,10 +2,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import simulate
 from scipy import special, stats
 from sklearn.metrics import roc_auc_score
 
-from dreamr_bids.bayes import simulate
 from dreamr_bids.bayes.evidence import BayesFactor, bayes_factor
 from dreamr_bids.bayes.glm import fit_glm
 from dreamr_bids.bayes.graph import Graph

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy import linalg, optimize
+from simulate import matern_map
 
 from dreamr_bids.bayes.algebra import Likelihood
 from dreamr_bids.bayes.joint import Joint
 from dreamr_bids.bayes.matern import HYPER_MEAN, HYPER_PRECISION, Matern
-from dreamr_bids.bayes.simulate import matern_map
 
 
 def dense_prior(graph, tau, kappa2):

@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 import torch
+from simulate import switching_scans
 
-from dreamr_bids.demo.planted import switching_scans
 from dreamr_bids.models.gaussian import GaussianProcess
 from dreamr_bids.models.presets import PRESETS
 from dreamr_bids.models.prior_training import Split, distil, train_denoisers

@@ -1,4 +1,4 @@
-"""Data with a known answer, for checking the model."""
+"""Data with a known answer, for the benchmarks and the tests."""
 
 import numpy as np
 from scipy import ndimage, signal, sparse, stats
@@ -6,6 +6,7 @@ from scipy.sparse.linalg import spsolve
 
 from dreamr_bids.bayes.graph import Graph, diagonal
 from dreamr_bids.bayes.noise import Recording
+from dreamr_bids.demo.planted import slow_noise
 
 FWHM = np.sqrt(8 * np.log(2))
 
@@ -65,3 +66,18 @@ def record(
             data[frame] += weight * data[frame - lag]
     data += design.astype(np.float32) @ effects.astype(np.float32)
     return Recording(data, design, np.ones((len(design), 1)))
+
+
+def switching_scans(count: int, regions: int = 32, frames: int = 200, seed: int = 0) -> np.ndarray:
+    """Scans that move between three connectivity states, which no one Gaussian describes."""
+    rng = np.random.default_rng(seed)
+    loadings = rng.standard_normal((3, 4, regions))
+    loadings *= 0.95 / np.linalg.norm(loadings, axis=1, keepdims=True)
+    scans = []
+    for _ in range(count):
+        jumps = (rng.random(frames) < 0.04) * rng.integers(1, 3, frames)
+        state = (rng.integers(3) + jumps.cumsum()) % 3
+        shared = np.einsum("tk,tkr->tr", slow_noise(frames, 4, rng), loadings[state])
+        scan = shared + 0.3 * slow_noise(frames, regions, rng)
+        scans.append((scan - scan.mean(0)) / scan.std(0))
+    return np.array(scans, np.float32)
