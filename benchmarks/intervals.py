@@ -10,6 +10,7 @@ from dreamr_bids.models.cohort import Cohort
 COHORTS = 400
 # Classes, participants, and each one's samples of every class; 0 gives each participant one class.
 DESIGNS = [(2, 12, 0), (2, 200, 0), (3, 24, 0), (8, 48, 0), (2, 33, 30), (3, 27, 1), (8, 6, 12)]
+UNEQUAL = [(5, 100), (10, 100), (20, 60), (6, 6, 100), (10, 10, 10, 100)]
 
 
 def misses(classes: int, participants: int, repeats: int, truth: float) -> str:
@@ -27,6 +28,15 @@ def misses(classes: int, participants: int, repeats: int, truth: float) -> str:
     return f"{above / COHORTS:.1%}, {below / COHORTS:.1%}"
 
 
+def false_passes(sizes: tuple[int, ...]) -> str:
+    """The share of cohorts above chance, for guesses that favour the larger classes."""
+    rng, labels = np.random.default_rng(0), np.arange(len(sizes)).repeat(sizes)
+    people, names = (list(map(str, range(count))) for count in (len(labels), len(sizes)))
+    cohort = Cohort([], torch.tensor(labels), people, tuple(names))
+    guesses = torch.tensor(rng.choice(labels, (2 * COHORTS, len(labels))))
+    return f"{np.mean([balanced_accuracy(cohort, row).above_chance for row in guesses]):.1%}"
+
+
 def main() -> None:
     rows = []
     for design in DESIGNS:
@@ -34,6 +44,7 @@ def main() -> None:
         row = dict(zip(("classes", "participants", "repeats"), design, strict=True))
         rows.append(row | {name: misses(*design, truth) for name, truth in truths.items()})
     print_table(rows)
+    print_table([{"sizes": str(each), "above chance": false_passes(each)} for each in UNEQUAL])
 
 
 if __name__ == "__main__":

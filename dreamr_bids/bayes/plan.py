@@ -41,7 +41,7 @@ class Model:
     history: int  # the highest AR order of all that is compared
     meshes: tuple[Path, ...]
     notes: tuple[str, ...]
-    fingerprint: str  # changes with any input file, option or release that could change the fit
+    fingerprint: str  # of the input files, the release, and the options other than the contrasts
 
 
 def plan_models(
@@ -161,5 +161,5 @@ def _assemble(
         history=history,
         meshes=meshes,
         notes=tuple(notes),
-        fingerprint=digest(__version__, stamps_of(sources), options, possible),
+        fingerprint=digest(__version__, stamps_of(sources), replace(options, contrasts=())),
     )

@@ -1,8 +1,6 @@
-"""The files that a first-level model writes, and whether they are up to date."""
+"""The files that a first-level model writes."""
 
-from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
@@ -10,27 +8,20 @@ from dreamr_bids.bayes.contrasts import Contrast
 from dreamr_bids.bayes.design import CUTOFF, HRF
 from dreamr_bids.bayes.firstlevel import FirstLevel
 from dreamr_bids.bayes.plan import Model
-from dreamr_bids.dataset.files import read_json
-from dreamr_bids.dataset.outputs import Product, entities_of, image_products, output_path
+from dreamr_bids.dataset.outputs import Product, entities_of, image_products
+from dreamr_bids.dataset.runs import Run
 from dreamr_bids.derivatives.series import source_uri
 from dreamr_bids.derivatives.tables import format_matrix
-from dreamr_bids.errors import InputError
 
 PERCENT = "percent signal change"
+STATS = ("effect", "sd", "probability", "negligible")
 
 
-def stored_maps(model: Model, out_dir: Path) -> list[Path]:
-    """The model's files, if all are there and up to date. The last one's sidecar vouches."""
-    entities = _statmap_entities(model, model.contrasts[-1], "negligible") | {"extension": ".json"}
-    last = output_path(out_dir, entities | ({"hemi": "R"} if model.runs[0].kind == "gifti" else {}))
-    with suppress(InputError):
-        if (sidecar := read_json(last)).get("Fingerprint") == model.fingerprint:
-            paths = [last.with_name(name) for name in sidecar["Files"]]
-            return paths if all(map(Path.exists, paths)) else []
-    return []
+def design_entities(run: Run) -> dict[str, str]:
+    return entities_of(run, desc="design", suffix="timeseries", extension=".tsv")
 
 
-def _statmap_entities(model: Model, contrast: Contrast, stat: str) -> dict[str, str]:
+def statmap_entities(model: Model, contrast: Contrast, stat: str) -> dict[str, str]:
     pooled = replace(model.runs[0], name=model.name)
     return entities_of(pooled, contrast=contrast.label, stat=stat, suffix="statmap")
 
@@ -42,24 +33,24 @@ def glm_products(result: FirstLevel) -> list[Product]:
         sidecar = {
             "Description": "The task regressors of the Bayesian GLM.",
             "Events": events.name,
+            "Fingerprint": model.fingerprint,
             "RepetitionTime": run.tr,
             "StartTime": run.start_time,
             "UnusedFrames": np.flatnonzero(~np.asarray(design.usable)).tolist(),
         }
-        entities = entities_of(run, desc="design", suffix="timeseries", extension=".tsv")
         products.append(
-            Product(entities, format_matrix(design.design, [*model.durations]), sidecar)
+            Product(design_entities(run), format_matrix(design.design, [*model.durations]), sidecar)
         )
 
     for contrast in model.contrasts:
         effect = result.fit.contrast(contrast.weights)
-        maps = {
-            "effect": (effect.mean, f"The posterior mean, in {PERCENT}."),
-            "sd": (effect.sd, f"The posterior standard deviation, in {PERCENT}."),
-            "probability": (effect.above(size), f"P(effect > {size:g} {PERCENT})."),
-            "negligible": (effect.negligible(size), f"P(|effect| < {size:g} {PERCENT})."),
-        }
-        for stat, (values, meaning) in maps.items():
+        maps = [
+            (effect.mean, f"The posterior mean, in {PERCENT}."),
+            (effect.sd, f"The posterior standard deviation, in {PERCENT}."),
+            (effect.above(size), f"P(effect > {size:g} {PERCENT})."),
+            (effect.negligible(size), f"P(|effect| < {size:g} {PERCENT})."),
+        ]
+        for stat, (values, meaning) in zip(STATS, maps, strict=True):
             sidecar = {
                 "Description": f"{meaning} Where the sd map is 0, nothing was fitted.",
                 "Contrast": contrast.expression,
@@ -67,9 +58,7 @@ def glm_products(result: FirstLevel) -> list[Product]:
                 **_provenance(result),
             }
             images = result.dense.grid.images(result.dense.spread(values), stat)
-            products += image_products(_statmap_entities(model, contrast, stat), images, sidecar)
-    products[-1].sidecar["Files"] = [output_path(Path(), each.entities).name for each in products]
-    products[-1].sidecar["Fingerprint"] = model.fingerprint
+            products += image_products(statmap_entities(model, contrast, stat), images, sidecar)
     return products
 
 
@@ -104,4 +93,5 @@ def _provenance(result: FirstLevel) -> dict[str, object]:
             for name, factor in result.comparisons.items()
         ],
         "Warnings": list(result.warnings),
+        "Fingerprint": model.fingerprint,
     }

@@ -46,8 +46,10 @@ def execute(workflow: nipype.Workflow, settings: Settings, resources: Resources)
         return {name: cause for share in shares for name, cause in share.items()}
 
 
-def _original(error: RuntimeError) -> Exception:
+def _original(error: RuntimeError) -> BaseException:
     """Nipype keeps only the text of a node's traceback; recover a fault that is not a bug."""
+    if re.search(r"^\s*KeyboardInterrupt$", str(error), re.MULTILINE):
+        return KeyboardInterrupt()
     if found := re.search(r"dreamr_bids\.errors\.InputError: (.+)", str(error)):
         return InputError(found[1])
     if found := re.search(r"(?:\[Errno \d+\] |I/O error: )(.+)", str(error)):

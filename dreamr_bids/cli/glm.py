@@ -2,7 +2,7 @@
 
 from dreamr_bids.bayes.options import GlmOptions
 from dreamr_bids.bayes.plan import Model, plan_models
-from dreamr_bids.bayes.products import stored_maps
+from dreamr_bids.bayes.stored import other_fits, sidecar_of, stored_files
 from dreamr_bids.cli.engine import execute
 from dreamr_bids.cli.plan import select_runs
 from dreamr_bids.cli.plugins import read_plugin
@@ -10,8 +10,6 @@ from dreamr_bids.cli.resources import WORKER_MB, allot
 from dreamr_bids.cli.settings import Settings
 from dreamr_bids.cli.summary import print_reports
 from dreamr_bids.dataset.events import find_events
-from dreamr_bids.dataset.files import read_json
-from dreamr_bids.dataset.outputs import sidecar_path
 from dreamr_bids.derivatives.description import write_description
 from dreamr_bids.workflows.glm import init_glm_wf
 
@@ -79,13 +77,15 @@ def _megabytes(model: Model) -> int:
 
 def _print_results(models: list[Model], settings: Settings) -> None:
     for model in models:
-        if not (maps := stored_maps(model, settings.output_dir)):
-            continue  # another job has replaced them
-        sidecar = read_json(sidecar_path(maps[-1]))
-        for each in sidecar["Comparisons"]:
+        for sidecar in map(sidecar_of, stored_files(model, settings.output_dir)[-1:]):
+            for each in sidecar["Comparisons"]:
+                factor, verdict = each["LogBayesFactor"], each["Verdict"]
+                print(f"{model.name}: log Bayes factor {factor:+.1f}, {verdict}.")
+            for warning in sidecar["Warnings"]:
+                print(f"{model.name}: {warning}")
+        if others := other_fits(model, settings.output_dir):
             print(
-                f"{model.name}: log Bayes factor {each['LogBayesFactor']:+.1f}, {each['Verdict']}."
+                f"{model.name}: {len(others)} earlier effect map(s) of these runs, such as "
+                f"{others[0].stem}, come from other inputs or options; remove any not wanted."
             )
-        for warning in sidecar["Warnings"]:
-            print(f"{model.name}: {warning}")
     print_reports([model.runs[0] for model in models], settings.output_dir)

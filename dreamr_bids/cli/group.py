@@ -5,7 +5,7 @@ import pandas as pd
 from dreamr_bids.cli.adoption import adopt, check_unchanged, find_model
 from dreamr_bids.cli.engine import execute
 from dreamr_bids.cli.plan import describe_selection, label_runs, plan_extraction
-from dreamr_bids.cli.preflight import check_model, choose_targets
+from dreamr_bids.cli.preflight import choose_targets
 from dreamr_bids.cli.resources import allot
 from dreamr_bids.cli.settings import Settings
 from dreamr_bids.dataset.people import read_sites
@@ -26,8 +26,6 @@ def group(settings: Settings) -> dict[str, str]:
     if settings.model is None:
         check_unchanged(settings, card, selection, extraction, labels)
     targets = choose_targets(settings, labels)
-    if card.probe and settings.classifier:
-        check_model(settings, card)
     sites = read_sites(selection.dataset, settings.participants_file)
     print(describe_selection(selection, extraction, labels), flush=True)
     if settings.dry_run:

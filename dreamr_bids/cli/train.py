@@ -12,7 +12,7 @@ from dreamr_bids.cli.engine import execute
 from dreamr_bids.cli.extract import extract_missing
 from dreamr_bids.cli.plan import describe_selection, label_runs, plan_extraction
 from dreamr_bids.cli.plugins import read_plugin
-from dreamr_bids.cli.preflight import check_training, choose_targets
+from dreamr_bids.cli.preflight import check_model, check_training, choose_targets
 from dreamr_bids.cli.resources import allot, cores
 from dreamr_bids.cli.settings import Settings
 from dreamr_bids.cli.summary import print_accuracy
@@ -28,6 +28,7 @@ def train(settings: Settings) -> dict[str, str]:
         raise InputError("The train level writes OUT_DIR/model; leave --model out.")
     if card := find_model(settings):
         settings = adopt(settings, card)
+        check_model(settings, card)
     if settings.ranks > 1:
         each = max(1, cores(settings) // int(os.environ["LOCAL_WORLD_SIZE"]))
         settings = replace(settings, nprocs=each)

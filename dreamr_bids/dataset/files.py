@@ -37,6 +37,13 @@ def reading(path: Path) -> Iterator[None]:
         raise InputError(f"{path} is damaged or cut short ({detail}); replace it.") from error
 
 
+def read_if_there(path: Path) -> str:
+    if not path.exists():
+        return ""
+    with reading(path):
+        return path.read_text(encoding="utf-8-sig")
+
+
 def read_json(path: Path) -> dict[str, Any]:
     with reading(path):
         content = json.loads(path.read_bytes())

@@ -6,7 +6,7 @@ from typing import Any
 
 from dreamr_bids import __version__
 from dreamr_bids.dataset.atomic import write_text
-from dreamr_bids.dataset.files import read_json
+from dreamr_bids.dataset.files import read_if_there, read_json
 from dreamr_bids.dataset.layout import Dataset
 from dreamr_bids.errors import InputError
 
@@ -41,10 +41,16 @@ def write_description(out_dir: Path, dataset: Dataset) -> None:
         "DatasetType": "derivative",
         "HowToAcknowledge": "logs/CITATION.md describes the method and lists the works to cite.",
     } | (read_json(path) if path.exists() else {})
-    generators = description.setdefault("GeneratedBy", [])
-    if not any(GENERATOR.items() <= each.items() for each in generators):
-        generators.insert(0, GENERATOR)
-    description.setdefault("DatasetLinks", {})["preprocessed"] = dataset.derivatives.as_uri()
+    try:
+        generators = description.setdefault("GeneratedBy", [])
+        if not any(GENERATOR.items() <= each.items() for each in generators):
+            generators.insert(0, GENERATOR)
+        description.setdefault("DatasetLinks", {})["preprocessed"] = dataset.derivatives.as_uri()
+    except (AttributeError, TypeError) as error:
+        raise InputError(
+            f"{path} is not as BIDS has it; make GeneratedBy a list of objects, each with a Name, "
+            "and DatasetLinks an object."
+        ) from error
     write_text(path, json.dumps(description, indent=2, ensure_ascii=False) + "\n")
-    lines = ignored.read_text(encoding="utf-8").splitlines() if ignored.exists() else []
+    lines = read_if_there(ignored).splitlines()
     write_text(ignored, "\n".join(dict.fromkeys([*IGNORED, *lines])) + "\n")

@@ -37,6 +37,7 @@ class GroupResult:
     methods: pd.DataFrame  # a row per method
     checks: list[Check]
     left_out: dict[str, str]
+    at_target: int  # runs that are assigned to the only target, and so have no explanation
 
 
 def analyse(
@@ -60,11 +61,7 @@ def analyse(
     columns = ["run", "subject", "unit", "label", "predicted", *NUISANCES]
     samples = pd.DataFrame(collector.samples).reindex(columns=columns)
     samples[SITE] = samples["subject"].map(grouping.sites)
-    accuracy = (
-        card.held_out_accuracy
-        if collector.as_trained and len(samples)
-        else _accuracy(samples, card)
-    )
+    accuracy = _accuracy(samples, card)
 
     centres = region_centres(extraction.atlas)
     graph = None if centres is None else Graph.from_centres(centres)
@@ -84,11 +81,12 @@ def analyse(
         summary,
         checks,
         dict(sorted((grouping.left_out | collector.left_out).items())),
+        len(collector.at_target),
     )
 
 
 def _accuracy(samples: pd.DataFrame, card: Card) -> Accuracy | None:
-    """On a cohort other than the model's own, from the classifier's verdicts."""
+    """On the runs in hand, which may be a part of the model's cohort, or another."""
     if set(samples["label"]) != set(card.classes) or samples["predicted"].isna().any():
         return None
     labels, predicted = (

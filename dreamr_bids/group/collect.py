@@ -31,18 +31,18 @@ class Collector:
         self.changes_by_fold: dict[tuple[int, str, Pair], Mean] = means()
         self.explanations: list[dict[str, Any]] = []
         self.samples: list[dict[str, Any]] = []
-        self.as_trained = True
         self._failed: dict[str, str] = {}
         self._unexplained: dict[str, set[str | None]] = {}
 
     @property
-    def left_out(self) -> dict[str, str]:
-        """A run that is assigned to the only target has nothing to explain, and is not left out."""
+    def at_target(self) -> set[str]:
+        """The runs with nothing to explain: they are assigned to the only target already."""
         targets = {row["target_class"] for row in self.explanations}
-        lacking = [
-            run for run, verdicts in self._unexplained.items() if len(targets | verdicts) > 1
-        ]
-        return self._failed | dict.fromkeys(lacking, UNEXPLAINED)
+        return {run for run, verdicts in self._unexplained.items() if len(targets | verdicts) == 1}
+
+    @property
+    def left_out(self) -> dict[str, str]:
+        return self._failed | dict.fromkeys(self._unexplained.keys() - self.at_target, UNEXPLAINED)
 
     def _two_sides(self) -> TwoSides:
         return TwoSides(self.features.regions)
@@ -79,4 +79,3 @@ class Collector:
         self.samples += unit.samples
         self._failed |= unit.left_out
         self._unexplained |= unit.unexplained
-        self.as_trained &= unit.as_trained

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ from dreamr_bids.dataset.runs import Run
 from dreamr_bids.derivatives.options import Grouping
 from dreamr_bids.derivatives.predicting import CohortClassifier
 from dreamr_bids.derivatives.records import StoredExplanation, explanations_of
-from dreamr_bids.derivatives.sampling import SampledRun, group_of, label_digest, sample_run
+from dreamr_bids.derivatives.sampling import SampledRun, group_of, sample_run
 from dreamr_bids.derivatives.series import Extraction
 from dreamr_bids.derivatives.tables import read_matrix
 from dreamr_bids.errors import InputError
@@ -23,7 +22,7 @@ from dreamr_bids.group.features import Features
 from dreamr_bids.group.moments import Mean, means
 from dreamr_bids.group.nuisance import nuisance_of
 from dreamr_bids.group.responses import Responses
-from dreamr_bids.models.card import RunRecord, read_card
+from dreamr_bids.models.card import read_card
 
 Pair = tuple[str, str]
 COLUMNS = {
@@ -56,15 +55,18 @@ class Unit:
     left_out: dict[str, str] = field(default_factory=dict)
     # The runs without an explanation, and the classes that their samples are assigned to.
     unexplained: dict[str, set[str | None]] = field(default_factory=dict)
-    as_trained: bool = True  # the model was cross-fitted on these very series and labels
 
 
 class UnitReader:
     def __init__(self, extraction: Extraction, model: Path, grouping: Grouping) -> None:
-        self.extraction, self.model, self.grouping = extraction, model, grouping
+        self.extraction, self.grouping = extraction, grouping
         self.card, self.labels = read_card(model), grouping.labels
         self.features = Features(extraction.atlas, self.card.epoch_window is not None)
         self._responses = Responses(grouping.labels)
+        self._classifiers: CohortClassifier | None = None
+        if grouping.classifier or not self.card.probe:
+            device = torch.device("cpu")
+            self._classifiers = CohortClassifier(model, self.labels, grouping.classifier, device)
 
     def read(self, name: str, runs: Sequence[Run]) -> Unit:
         unit = Unit(name, self.card.fold_of(runs[0].subject, group_of(runs[0], self.labels)))
@@ -93,7 +95,6 @@ class UnitReader:
         before = None if card.epoch_window else self.features.of(sampled.series.values, missing)
         changes = [c for each in wanted for c in self._changes(each, sampled, missing, before)]
         nuisance, predicted = nuisance_of(sampled), self._predictions(sampled, current)
-        record = RunRecord(series=sampled.series.digest, labels=label_digest(run, self.labels))
 
         for row, change, size in changes:
             unit.explanations.append(
@@ -105,7 +106,6 @@ class UnitReader:
                 unit.sizes[row["method"], (min(way), max(way))].add(size)
         for sample, verdict, values in zip(sampled.samples, predicted, nuisance, strict=True):
             if sample.label is not None:
-                unit.as_trained &= card.runs.get(run.name) == record
                 unit.real[sample.label].add(self.features.of(sampled.view.cut(sample), missing))
                 known = {"run": run.name, "subject": run.subject, "unit": unit.name}
                 unit.samples.append(known | {"label": sample.label, "predicted": verdict} | values)
@@ -121,14 +121,9 @@ class UnitReader:
         """Each sample's predicted class. One that is the only target already has no sidecar."""
         recorded = {s.get("Onset"): s["PredictedClass"] for each in stored for s in each.samples}
         known = [recorded.get(sample.onset) for sample in sampled.samples]
-        if all(known) or (self.card.probe and not self.grouping.classifier):
+        if all(known) or self._classifiers is None:
             return known
         return self._classifiers.predict(sampled)
-
-    @cached_property
-    def _classifiers(self) -> CohortClassifier:
-        own, device = self.grouping.classifier, torch.device("cpu")
-        return CohortClassifier(self.model, self.labels, own, device)
 
     def _changes(
         self,

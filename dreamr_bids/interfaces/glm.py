@@ -7,7 +7,8 @@ from nipype.interfaces.base import traits
 from dreamr_bids.bayes.firstlevel import fit_model
 from dreamr_bids.bayes.options import GlmOptions
 from dreamr_bids.bayes.plan import Model
-from dreamr_bids.bayes.products import glm_products, stored_maps
+from dreamr_bids.bayes.products import glm_products
+from dreamr_bids.bayes.stored import stored_files
 from dreamr_bids.interfaces.base import RunsInputSpec, RunsInterface
 
 
@@ -33,13 +34,15 @@ class FitModels(RunsInterface):
                 self.advance("fitted", len(model.runs))
 
     def _fit(self, model: Model) -> None:
+        from dreamr_bids.reports.citation import cite_glm
         from dreamr_bids.reports.glm import is_reported, report_glm
 
         out_dir = self.inputs.out_dir
-        if not (stored_maps(model, out_dir) and is_reported(model, out_dir)):
+        paragraph, _ = cite_glm(out_dir, self.inputs.options)
+        if not (stored_files(model, out_dir) and is_reported(model, out_dir)):
             from dreamr_bids.interfaces.sink import publish
 
             result = fit_model(model, self.inputs.options)
             publish(glm_products(result), out_dir)
-            report_glm(result, out_dir)
-        self._results["out_files"] += map(str, stored_maps(model, out_dir))
+            report_glm(result, paragraph, out_dir)
+        self._results["out_files"] += map(str, stored_files(model, out_dir))

@@ -13,8 +13,8 @@ def balanced_accuracy(cohort: Cohort, predicted: Tensor) -> Accuracy:
     """Score predictions. The interval is a Bayesian bootstrap of groups.
 
     Two groups' worth of guessing is added to each class, so that a perfect score on few groups is
-    not above chance. The upper end leaves out the wrong guesses, which would drag it below a high
-    accuracy.
+    not above chance. The guesses favour the classes that the predictions do. The upper end leaves
+    out the wrong ones, which would drag it below a high accuracy.
     """
     classes = len(cohort.classes)
     names, group = np.unique(cohort.units or cohort.groups, return_inverse=True)
@@ -24,7 +24,8 @@ def balanced_accuracy(cohort: Cohort, predicted: Tensor) -> Accuracy:
 
     rng = np.random.default_rng(0)
     weights = rng.exponential(size=(DRAWS, len(names)))
-    group_size, chance = total.sum(0) / (total > 0).sum(0), 1 / classes
+    group_size = total.sum(0) / (total > 0).sum(0)
+    chance = (counts.sum(0) / total.sum(0)[:, None]).mean(0).clip(max=1)  # of guessing each class
     lucky, unlucky = (
         rng.gamma(2 * share, group_size, (DRAWS, classes)) for share in (chance, 1 - chance)
     )

@@ -3,7 +3,8 @@
 The explanations and the GLM each have a part, which leaves the other's as it is.
 """
 
-from collections.abc import Iterable
+import re
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 import pandas as pd
@@ -11,7 +12,7 @@ import pandas as pd
 from dreamr_bids.bayes.design import CUTOFF
 from dreamr_bids.bayes.options import GlmOptions
 from dreamr_bids.dataset.atomic import write_text
-from dreamr_bids.dataset.files import read_json
+from dreamr_bids.dataset.files import read_if_there, read_json
 from dreamr_bids.dataset.outputs import sidecar_path
 from dreamr_bids.explain.methods import NAMES
 from dreamr_bids.models.card import Card
@@ -23,13 +24,19 @@ GLM_HEADING = "# Methods of the GLM\n"
 Methods = tuple[str, list[str]]  # a paragraph and its references
 
 
-def cite_explanations(out_dir: Path, card: Card, methods: Iterable[str]) -> Methods:
-    """Also describe what the group level has summarised, so that a later job does not drop it."""
-    summary = out_dir / "group" / "methods.tsv"
-    grouped = summary.exists() and read_json(sidecar_path(summary)).get("Model") == card.weights
-    used = {*methods, *(pd.read_csv(summary, sep="\t")["method"] if grouped else ())}
-    text = render("citation.md", card=card, methods=[n for n in NAMES if n in used], group=grouped)
-    _write(out_dir, text, _read(out_dir)[1])
+def cite_explanations(out_dir: Path, card: Card, methods: Iterable[str]) -> None:
+    """Describe these methods, and all else that earlier jobs did with this model."""
+    earlier = re.search(f"<!-- model {card.weights}: (.*) -->", _read(out_dir)[0])
+    cite_only(out_dir, card, {*methods, *(earlier[1].split() if earlier else ())})
+
+
+def cite_only(out_dir: Path, card: Card, methods: Collection[str]) -> Methods:
+    """Describe these methods, and the group level if it has summarised this model."""
+    path, names = out_dir / "group" / "checks.tsv", [name for name in NAMES if name in methods]
+    grouped = path.exists() and read_json(sidecar_path(path)).get("Model") == card.weights
+    group = pd.read_csv(path, sep="\t").iloc[0].to_dict() if grouped else None
+    text = render("citation.md", card=card, methods=names, group=group)
+    _write(out_dir, f"{text}\n<!-- model {card.weights}: {' '.join(names)} -->", _read(out_dir)[1])
     return _split(text)
 
 
@@ -40,9 +47,7 @@ def cite_glm(out_dir: Path, options: GlmOptions) -> Methods:
 
 
 def _read(out_dir: Path) -> tuple[str, str]:
-    path = out_dir / CITATION
-    text = path.read_text(encoding="utf-8") if path.exists() else ""
-    explanations, heading, glm = text.partition(GLM_HEADING)
+    explanations, heading, glm = read_if_there(out_dir / CITATION).partition(GLM_HEADING)
     return explanations, heading + glm
 
 

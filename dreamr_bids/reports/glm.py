@@ -13,8 +13,9 @@ from dreamr_bids.bayes.firstlevel import FirstLevel
 from dreamr_bids.bayes.peaks import find_peaks
 from dreamr_bids.bayes.plan import Model
 from dreamr_bids.dataset.atomic import replacing
+from dreamr_bids.dataset.files import read_if_there
 from dreamr_bids.dataset.outputs import figures_folder, page_path
-from dreamr_bids.reports.citation import cite_glm
+from dreamr_bids.derivatives.tables import digest
 from dreamr_bids.reports.glm_figures import design_figure, maps_figure
 from dreamr_bids.reports.heatmaps import SEQUENTIAL, Scale
 from dreamr_bids.reports.pages import data_uri, publish_section, render
@@ -33,13 +34,14 @@ class Entry:
     peaks: list[dict[str, object]]
 
 
-def report_glm(result: FirstLevel, out_dir: Path) -> Path:
+def report_glm(result: FirstLevel, paragraph: str, out_dir: Path) -> Path:
     """Draw a model's section, which replaces no other model's, and return the page."""
     model, subject = result.model, result.model.runs[0].subject
     stem = figures_folder(out_dir, subject) / model.name
     html = render(
         "glm.html",
         result=result,
+        fingerprint=_mark(model),
         title=" ".join(model.name.split("_")[1:]),
         points="voxels" if model.runs[0].kind == "nifti" else "points",
         design=_save(design_figure(result), Path(f"{stem}_desc-design_figure.png")),
@@ -49,14 +51,17 @@ def report_glm(result: FirstLevel, out_dir: Path) -> Path:
         data_uri=lambda path: data_uri(path.read_bytes()),
         sure=SURE,
         embedded=EMBEDDED,
-        paragraph=cite_glm(out_dir, result.options)[0],
+        paragraph=paragraph,
     )
     return publish_section(out_dir, subject, "glm" + re.sub(r"[_-]", "", model.name), html)
 
 
 def is_reported(model: Model, out_dir: Path) -> bool:
-    page = page_path(out_dir, model.runs[0].subject)
-    return page.exists() and model.fingerprint in page.read_text(encoding="utf-8")
+    return _mark(model) in read_if_there(page_path(out_dir, model.runs[0].subject))
+
+
+def _mark(model: Model) -> str:
+    return digest(model.fingerprint, model.contrasts)
 
 
 def _entry(result: FirstLevel, contrast: Contrast, stem: Path) -> Entry:

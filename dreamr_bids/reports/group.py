@@ -12,7 +12,7 @@ from dreamr_bids.group.analysis import GroupResult
 from dreamr_bids.group.maps import FLAGGED, CohortMap
 from dreamr_bids.group.outputs import feature_tables, stem_of
 from dreamr_bids.reports import group_figures
-from dreamr_bids.reports.citation import cite_explanations
+from dreamr_bids.reports.citation import cite_only
 from dreamr_bids.reports.pages import data_uri, render
 
 TOP = 10
@@ -62,7 +62,7 @@ def report_group(result: GroupResult, out_dir: Path) -> Path:
     gallery = _Gallery(out_dir)
     curves = gallery.add("training", group_figures.curves_figure(result.card.curves))
     sections = [_section(each, result, gallery) for each in result.maps]
-    paragraph, references = cite_explanations(out_dir, result.card, result.methods["method"])
+    paragraph, references = cite_only(out_dir, result.card, set(result.methods["method"]))
     html = render(
         "group.html",
         result=result,

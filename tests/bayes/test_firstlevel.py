@@ -95,7 +95,7 @@ def test_hemispheres(tmp_path, strip):
     result, images = fit(tmp_path, path, meshes=strip)
     np.testing.assert_allclose(np.hstack([image.agg_data() for image in images]), truth, atol=0.2)
     assert result.graph.components.tolist() == [0] * 30 + [1] * 30
-    assert "right vertex 1" in report_glm(result, tmp_path).read_text()
+    assert "right vertex 1" in report_glm(result, "", tmp_path).read_text()
 
 
 def test_grayordinates(tmp_path, strip):
@@ -109,7 +109,7 @@ def test_grayordinates(tmp_path, strip):
     np.testing.assert_allclose(image.get_fdata()[0], truth, atol=0.15)
     assert image.header.get_axis(1) == axis
     assert np.bincount(result.graph.components).tolist() == [10, 15, 30, 8]
-    assert "mm (voxel" in report_glm(result, tmp_path).read_text()
+    assert "mm (voxel" in report_glm(result, "", tmp_path).read_text()
 
     fsaverage5 = Path(fetch_surf_fsaverage()["infl_left"])
     with pytest.raises(InputError, match="has 10242 vertices"):

@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+import signal
 
 import nibabel as nb
 import numpy as np
@@ -159,6 +160,24 @@ def test_a_repeated_command_fits_only_what_has_changed(two_runs, capsys):
     assert len(set(times)) == 5
 
 
+def test_maps_of_an_interrupted_or_earlier_fit_do_not_pass_for_current(
+    two_runs, capsys, monkeypatch
+):
+    both = ("--spatial-prior", "global", "--contrast", "face", "house")
+    one = ("--spatial-prior", "flat", "--contrast", "face")
+    sidecar = two_runs / f"derivatives/out/sub-1/func/{POOLED}_contrast-face_stat-sd_statmap.json"
+    assert glm(two_runs, *both) == 0
+    with monkeypatch.context() as patched:
+        patched.setattr("dreamr_bids.reports.glm.report_glm", lambda *_: signal.raise_signal(15))
+        assert glm(two_runs, *one) == 130
+    assert capsys.readouterr().err == "dreamr: stopped; run the same command again to go on.\n"
+    assert glm(two_runs, *both) == 0
+    assert json.loads(sidecar.read_bytes())["SpatialPrior"] == "global"
+    assert "earlier effect map" not in capsys.readouterr().out
+    assert glm(two_runs, *one) == 0
+    assert re.search("1 earlier effect map.*contrast-house", capsys.readouterr().out)
+
+
 def test_the_citation_gains_the_glm_and_keeps_the_explanations(two_runs, toy_out):
     citation = two_runs / "derivatives/out/logs/CITATION.md"
     shutil.copytree(toy_out / "logs", citation.parent)
@@ -169,7 +188,7 @@ def test_the_citation_gains_the_glm_and_keeps_the_explanations(two_runs, toy_out
     assert kept == before
     assert all(part in added for part in ("shrinkage prior", "- Penny WD"))
     cite_explanations(citation.parents[1], read_card(toy_out / "model"), ["dime"])
-    assert all(part in citation.read_text() for part in ("DiME", added))
+    assert all(part in citation.read_text() for part in ("DiME", "paired walk", added))
 
 
 def test_equations_that_cannot_be_solved_fail_their_own_model(two_runs, capsys, monkeypatch):

@@ -14,6 +14,8 @@ from dreamr_bids.cli.plugins import choose_plugin
 from dreamr_bids.cli.settings import Settings
 from dreamr_bids.derivatives.options import Resources
 from dreamr_bids.errors import InputError
+from dreamr_bids.models.card import read_card
+from dreamr_bids.models.store import load_model
 
 OPTIONS = ("--preset", "quick", "--classifier", "connectome", "--folds", 2)
 ONSETS = np.arange(10, 150, 20)
@@ -153,6 +155,22 @@ def test_one_target_leaves_no_run_out_and_another_cohorts_accuracy_known(
         path.unlink()
     assert dreamr(bids, out, "group", *model) == 0
     assert list(table(out / "group/leftout.tsv").run.str[:6]) == [min(explained)]
+    assert f"{24 - len(explained)} run(s) are" in (out / "group.html").read_text()
+
+
+def test_the_paragraph_gives_the_accuracy_of_the_runs_in_hand(toy, toy_out, tmp_path, dreamr):
+    out, people = shutil.copytree(toy_out, tmp_path / "out"), tmp_path / "people.tsv"
+    card, swapped = read_card(out / "model"), table(toy / "participants.tsv")
+    swapped.replace({"group": {"a": "b", "b": "a"}}).to_csv(people, sep="\t", index=False)
+    assert dreamr(toy, out, "group", "--model", out / "model", "--participants-file", people) == 0
+    text, accuracy = (out / "logs/CITATION.md").read_text(), card.held_out_accuracy.balanced
+    assert f"trained on, its held-out balanced accuracy was {accuracy:.2f}" in text
+    assert f"summarised, the balanced accuracy was {1 - accuracy:.2f}" in text
+
+    networks = load_model(out / "model", card, torch.device("cpu")).priors.distilled.networks
+    assert ("Salimans" in text, "no denoising network" in text) == (bool(networks), not networks)
+    (out / "model/weights.safetensors").unlink()
+    assert dreamr(toy, out, "group") == 2
 
 
 def test_a_later_release_summarises_stored_work_and_extracts_anew(
@@ -175,6 +193,8 @@ def test_what_a_user_adds_to_the_description_is_kept(toy, toy_out, tmp_path, dre
     ignored.write_text(lines := ignored.read_text() + "notes.txt\n")
     assert dreamr(toy, out, "participant", "--participant-label", "01") == 0
     assert (json.loads(path.read_bytes()), ignored.read_text()) == (edited, lines)
+    path.write_text(json.dumps(edited | {"GeneratedBy": ["dreamr", "my script"]}))
+    assert dreamr(toy, out, "participant", "--participant-label", "01") == 2
 
 
 def test_a_replaced_explanation_takes_its_figure_along(bids, tmp_path, dreamr):

@@ -69,10 +69,11 @@ def test_too_few_groups_are_refused():
 def test_interval_is_a_beta_posterior_and_does_not_shrink_with_repeats():
     labels, predicted = [0] * 20 + [1] * 20, [0] * 20 + [1] * 15 + [0] * 5
     once = balanced_accuracy(cohort_of([], labels), torch.tensor(predicted))
-    draws = (
-        beta.rvs(21, 1, size=10**5, random_state=0) + beta.rvs(16, 6, size=10**5, random_state=1)
+    draws = (  # five in eight guesses are of the first class
+        beta.rvs(21.25, 0.75, size=10**5, random_state=0)
+        + beta.rvs(15.75, 6.25, size=10**5, random_state=1)
     ) / 2
-    ends = np.quantile(draws, 0.025), (1 + beta.ppf(0.975, 16, 5)) / 2
+    ends = np.quantile(draws, 0.025), (1 + beta.ppf(0.975, 15.75, 5)) / 2
     assert (once.balanced, once.confusion) == (0.875, [[20, 0], [5, 15]])
     np.testing.assert_allclose([once.low, once.high], ends, atol=0.005)
     assert not balanced_accuracy(

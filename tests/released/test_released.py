@@ -15,6 +15,7 @@ from dreamr_bids.derivatives.records import find_explanations
 from dreamr_bids.derivatives.tables import read_matrix
 from dreamr_bids.models.card import FORMAT_VERSION, read_card
 from dreamr_bids.models.store import load_model, save_model
+from dreamr_bids.reports.citation import cite_only
 
 FORMATS = [Path(__file__).with_name(f"format-{n}") for n in range(1, FORMAT_VERSION + 1)]
 
@@ -42,3 +43,10 @@ def test_a_released_model_explains_as_it_did(stored, tmp_path, dreamr):
     )
     changes = (read_matrix(each.table("explanation")).ravel() for each in (then, now))
     assert np.corrcoef(*changes)[0, 1] > 0.99
+
+
+@pytest.mark.parametrize("stored", FORMATS)
+def test_a_released_model_is_described_as_it_was_trained(stored, tmp_path):
+    card = read_card(stored / "model")
+    assert "progressively distilled" in cite_only(tmp_path, card, ["dreamr"])[0]
+    assert "prior" not in cite_only(tmp_path, card, ["gradient"])[0]
