@@ -73,6 +73,7 @@ def _scratch(settings: Settings) -> Iterator[Path]:
         (scratch / "templateflow" / "empty").mkdir(parents=True)
         os.environ["TEMPLATEFLOW_HOME"] = str(scratch / "templateflow")
         os.environ.setdefault("MPLCONFIGDIR", str(parent / "matplotlib"))
+        os.environ.setdefault("LOGNAME", "dreamr")  # Nipype's cluster plugins name jobs by it
         _set_logging("INFO" if settings.verbose else "CRITICAL", scratch)
         yield scratch
 
