@@ -1,5 +1,6 @@
 """The `dreamr` command."""
 
+import io
 import os
 import signal
 import sys
@@ -40,6 +41,8 @@ def run(arguments: Sequence[str] | None) -> int:
 
 def guarded(command: Callable[[], int]) -> int:
     """Turn a user's mistake, a full disk or a stop into one line and an exit code."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a class's name may not fit the locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         return command()

@@ -7,7 +7,7 @@ from dreamr_bids.cli.engine import execute
 from dreamr_bids.cli.extract import extract_missing
 from dreamr_bids.cli.plan import describe_selection, label_runs, plan_extraction
 from dreamr_bids.cli.preflight import check_model, choose_targets
-from dreamr_bids.cli.resources import allot
+from dreamr_bids.cli.resources import allot, gpus
 from dreamr_bids.cli.settings import Settings
 from dreamr_bids.cli.summary import print_accuracy, print_explanations, print_notes
 from dreamr_bids.cli.train import train_cohort
@@ -57,9 +57,7 @@ def participant(settings: Settings) -> dict[str, str]:
     explaining = Explaining(
         labels, methods, targets, settings.classifier, seed, settings.batch_size
     )
-    from dreamr_bids.models.devices import count_gpus
-
-    resources = allot(settings, selection.runs, most_jobs=count_gpus(settings.device))
+    resources = allot(settings, selection.runs, most_jobs=gpus(settings))
     workflow = init_participant_wf(extraction, explaining, resources)
     workflow.inputs.inputnode.runs = list(selection.runs)
     workflow.inputs.inputnode.model = str(folder)

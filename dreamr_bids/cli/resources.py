@@ -19,6 +19,12 @@ def cores(settings: Settings) -> int:
     return settings.nprocs or allowed or 1
 
 
+def gpus(settings: Settings) -> int:
+    from dreamr_bids.models.devices import count_gpus
+
+    return count_gpus(settings.device)
+
+
 def allot(
     settings: Settings, runs: Sequence[Run], most_jobs: int = 0, worker_mb: int = WORKER_MB
 ) -> Resources:

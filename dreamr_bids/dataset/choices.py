@@ -4,16 +4,9 @@ import re
 from collections.abc import Sequence
 
 from dreamr_bids.dataset.classes import Spelling, is_continuous
-from dreamr_bids.dataset.events import (
-    find_events,
-    readable_tables,
-)
+from dreamr_bids.dataset.events import find_events, readable_tables
 from dreamr_bids.dataset.layout import Dataset
-from dreamr_bids.dataset.people import (
-    Sheet,
-    header_of,
-    read_sessions,
-)
+from dreamr_bids.dataset.people import Sheet, header_of, read_sessions
 from dreamr_bids.dataset.runs import Run
 from dreamr_bids.dataset.tables import plain
 from dreamr_bids.errors import InputError

@@ -15,13 +15,7 @@ from dreamr_bids.dataset.events import (
     readable_tables,
 )
 from dreamr_bids.dataset.layout import Dataset
-from dreamr_bids.dataset.people import (
-    Sheet,
-    find_column,
-    loose_id,
-    read_column,
-    read_sessions,
-)
+from dreamr_bids.dataset.people import Sheet, find_column, loose_id, read_column, read_sessions
 from dreamr_bids.dataset.runs import Run
 from dreamr_bids.errors import InputError
 

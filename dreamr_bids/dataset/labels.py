@@ -7,16 +7,11 @@ from pathlib import Path
 from dreamr_bids.dataset.choices import default_column
 from dreamr_bids.dataset.classes import Spelling, is_continuous
 from dreamr_bids.dataset.columns import Column, read_source
-from dreamr_bids.dataset.events import (
-    Event,
-)
+from dreamr_bids.dataset.events import Event
 from dreamr_bids.dataset.groups import FAMILY, assign_groups, assign_units
 from dreamr_bids.dataset.layout import Dataset
 from dreamr_bids.dataset.limits import check_limit
-from dreamr_bids.dataset.people import (
-    ID_COLUMNS,
-    read_participants,
-)
+from dreamr_bids.dataset.people import ID_COLUMNS, read_participants
 from dreamr_bids.dataset.runs import Run
 from dreamr_bids.dataset.tables import plain
 from dreamr_bids.errors import InputError

@@ -7,13 +7,7 @@ from pathlib import Path
 
 from dreamr_bids.dataset import renderings
 from dreamr_bids.dataset.companions import find_confounds, find_mask, find_outliers, find_sidecars
-from dreamr_bids.dataset.entities import (
-    BidsFile,
-    Inheritance,
-    Scan,
-    list_files,
-    parse,
-)
+from dreamr_bids.dataset.entities import BidsFile, Inheritance, Scan, list_files, parse
 from dreamr_bids.dataset.files import require
 from dreamr_bids.dataset.filters import Filters, passes, read_filters
 from dreamr_bids.dataset.layout import SERIES_PIPELINES, Dataset

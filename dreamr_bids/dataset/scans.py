@@ -4,13 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from dreamr_bids.dataset.entities import (
-    RENDERING,
-    BidsFile,
-    Scan,
-    functional_files,
-    list_subjects,
-)
+from dreamr_bids.dataset.entities import RENDERING, BidsFile, Scan, functional_files, list_subjects
 from dreamr_bids.dataset.filters import Filters, passes
 from dreamr_bids.dataset.layout import SERIES_PIPELINES, Dataset
 from dreamr_bids.dataset.renderings import kind_of

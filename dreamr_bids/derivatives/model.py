@@ -18,14 +18,7 @@ from dreamr_bids.derivatives.series import Extraction
 from dreamr_bids.derivatives.tables import digest
 from dreamr_bids.errors import InputError
 from dreamr_bids.models.accuracy import balanced_accuracy
-from dreamr_bids.models.card import (
-    FORMAT_VERSION,
-    AtlasRecord,
-    Card,
-    FoldRecord,
-    Probe,
-    read_card,
-)
+from dreamr_bids.models.card import FORMAT_VERSION, AtlasRecord, Card, FoldRecord, Probe, read_card
 from dreamr_bids.models.devices import choose_device
 from dreamr_bids.models.external import check_classifier, load_classifier, probe
 from dreamr_bids.models.model import Model, cross_fit

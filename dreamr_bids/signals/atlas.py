@@ -7,13 +7,7 @@ from pathlib import Path
 from dreamr_bids.dataset.entities import parse
 from dreamr_bids.dataset.layout import Dataset
 from dreamr_bids.dataset.runs import Run
-from dreamr_bids.dataset.spaces import (
-    DEFAULT_ATLAS,
-    INDIVIDUAL,
-    describe,
-    reach_of,
-    schaefer_size,
-)
+from dreamr_bids.dataset.spaces import DEFAULT_ATLAS, INDIVIDUAL, describe, reach_of, schaefer_size
 from dreamr_bids.errors import InputError
 from dreamr_bids.signals.regions import Atlas, read_atlas
 from dreamr_bids.signals.schaefer import schaefer_images

@@ -11,9 +11,7 @@ import numpy as np
 from dreamr_bids.dataset.classes import safe_labels
 from dreamr_bids.dataset.entities import list_names, parse
 from dreamr_bids.dataset.limits import check_limit
-from dreamr_bids.dataset.spaces import (
-    atlas_kind,
-)
+from dreamr_bids.dataset.spaces import atlas_kind
 from dreamr_bids.dataset.tables import as_number, read_table
 from dreamr_bids.errors import InputError
 from dreamr_bids.signals.labelmaps import BACKGROUND, read_label_map

@@ -12,9 +12,7 @@ from dreamr_bids.dataset.entities import parse
 from dreamr_bids.dataset.layout import Dataset
 from dreamr_bids.dataset.limits import check_limit
 from dreamr_bids.dataset.runs import Run
-from dreamr_bids.dataset.spaces import (
-    atlas_kind,
-)
+from dreamr_bids.dataset.spaces import atlas_kind
 from dreamr_bids.dataset.tables import as_number
 from dreamr_bids.errors import InputError
 from dreamr_bids.signals.regions import Atlas, join_regions, networks_of, read_atlas

@@ -1,6 +1,7 @@
 """The command as users run it, and what it writes."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -211,3 +212,10 @@ def test_a_dry_run_prints_the_plan_and_writes_nothing(toy, tmp_path, dreamr, cap
 def test_help_imports_nothing_heavy():
     code = "import sys, dreamr_bids.cli.main; print(sorted({'numpy', 'torch'} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+def test_names_that_the_locale_lacks_are_still_printed(planted, write_series, tmp_path):
+    bids = write_series(tmp_path / "bids", planted.scans, ["患者", "b"] * 12)
+    command = [sys.executable, "-m", "dreamr_bids.cli.main", bids, tmp_path / "out", "train"]
+    environment = os.environ | {"PYTHONIOENCODING": "latin-1"}
+    assert rb"12 \u60a3\u8005" in subprocess.check_output([*command, "--dry-run"], env=environment)
