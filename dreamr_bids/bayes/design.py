@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from nilearn.glm.first_level import compute_regressor, make_first_level_design_matrix
 
+from dreamr_bids.bayes.options import CUTOFF
 from dreamr_bids.dataset.events import Event
 
 HRF = "spm"
-CUTOFF = 128.0  # seconds
 
 
 def task_regressors(

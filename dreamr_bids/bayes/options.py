@@ -8,6 +8,7 @@ from dreamr_bids.errors import InputError
 
 PRIORS: tuple[str, ...] = ("matern", "laplacian", "global", "flat")
 ORDERS = range(9)
+CUTOFF = 128.0  # of the high-pass filter, in seconds
 
 
 @dataclass(frozen=True)

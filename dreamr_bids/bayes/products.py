@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from dreamr_bids.bayes.contrasts import Contrast
-from dreamr_bids.bayes.design import CUTOFF, HRF
+from dreamr_bids.bayes.design import HRF
 from dreamr_bids.bayes.firstlevel import FirstLevel
+from dreamr_bids.bayes.options import CUTOFF
 from dreamr_bids.bayes.plan import Model
 from dreamr_bids.dataset.outputs import Product, entities_of, image_products
 from dreamr_bids.dataset.runs import Run

@@ -9,8 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from dreamr_bids.bayes.design import CUTOFF
-from dreamr_bids.bayes.options import GlmOptions
+from dreamr_bids.bayes.options import CUTOFF, GlmOptions
 from dreamr_bids.dataset.atomic import write_text
 from dreamr_bids.dataset.files import read_if_there, read_json
 from dreamr_bids.dataset.outputs import sidecar_path
