@@ -45,7 +45,8 @@ class Bolt(nn.Module):
         self.transformer = WindowTransformer(features, preset.classifier)
         self.norm = nn.LayerNorm(preset.classifier.width)
         self.head = nn.Linear(preset.classifier.width, classes)
-        nn.init.normal_(self.head.weight, std=0.8 * preset.classifier.width**-0.5)
+        if not self.head.weight.is_meta:  # when loading, this would import torch's compiler
+            nn.init.normal_(self.head.weight, std=0.8 * preset.classifier.width**-0.5)
 
     def tokens(self, scans: Tensor) -> Tensor:
         """The class tokens, shaped (batch, windows, width)."""
