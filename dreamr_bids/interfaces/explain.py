@@ -38,8 +38,9 @@ class ExplainRuns(RunsInterface):
                 for run in lot:
                     with self.attempting(run.name):
                         sampled = explainer.load(run)
+                        asked = explainer.questions(sampled)  # a run that fails keeps its files
                         remove_superseded(sampled, explainer.card, out_dir)
-                        questions += explainer.questions(sampled)
+                        questions += asked
                 for run, products in explainer.explain(questions):
                     with self.attempting(run.name):
                         publish(products, out_dir)
