@@ -1,15 +1,11 @@
 """A first-level model's files on disk, and whether they are up to date."""
 
-from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from dreamr_bids.bayes.plan import Model
 from dreamr_bids.bayes.products import STATS, design_entities, statmap_entities
-from dreamr_bids.dataset.files import read_json
-from dreamr_bids.dataset.outputs import image_products, output_path, sidecar_path
+from dreamr_bids.dataset.outputs import image_products, output_path, read_sidecar
 from dreamr_bids.derivatives.series import source_uri
-from dreamr_bids.errors import InputError
 
 ENDINGS = {"nifti": [".nii.gz"], "cifti": [".dscalar.nii"], "gifti": [".L.func.gii", ".R.func.gii"]}
 
@@ -25,7 +21,7 @@ def stored_files(model: Model, out_dir: Path) -> list[Path]:
             for product in image_products(statmap_entities(model, contrast, stat), images, {}):
                 wanted[output_path(out_dir, product.entities)] = contrast.expression
     for path, expression in wanted.items():
-        found = sidecar_of(path)
+        found = read_sidecar(path)
         same = (found.get("Fingerprint"), found.get("Contrast")) == (model.fingerprint, expression)
         if not (same and path.exists()):
             return []
@@ -36,7 +32,7 @@ def other_fits(model: Model, out_dir: Path) -> list[Path]:
     """The sidecars of effect maps that were made from these runs with other inputs or options."""
     folder = output_path(out_dir, design_entities(model.runs[0])).parent
     sidecars = {
-        path: sidecar_of(path) for path in sorted(folder.glob("*_stat-effect_statmap.json"))
+        path: read_sidecar(path) for path in sorted(folder.glob("*_stat-effect_statmap.json"))
     }
     data = {source_uri(run.files[0]) for run in model.runs}
     return [
@@ -44,9 +40,3 @@ def other_fits(model: Model, out_dir: Path) -> list[Path]:
         for path, found in sidecars.items()
         if found.get("Fingerprint") != model.fingerprint and data & {*found.get("Sources", ())}
     ]
-
-
-def sidecar_of(path: Path) -> dict[str, Any]:
-    with suppress(InputError):
-        return read_json(sidecar_path(path))
-    return {}

@@ -2,7 +2,7 @@
 
 from dreamr_bids.bayes.options import GlmOptions
 from dreamr_bids.bayes.plan import Model, plan_models
-from dreamr_bids.bayes.stored import other_fits, sidecar_of, stored_files
+from dreamr_bids.bayes.stored import other_fits, stored_files
 from dreamr_bids.cli.engine import execute
 from dreamr_bids.cli.plan import select_runs
 from dreamr_bids.cli.plugins import read_plugin
@@ -10,6 +10,7 @@ from dreamr_bids.cli.resources import WORKER_MB, allot
 from dreamr_bids.cli.settings import Settings
 from dreamr_bids.cli.summary import print_reports
 from dreamr_bids.dataset.events import find_events
+from dreamr_bids.dataset.outputs import read_sidecar
 from dreamr_bids.derivatives.description import write_description
 from dreamr_bids.workflows.glm import init_glm_wf
 
@@ -77,7 +78,8 @@ def _megabytes(model: Model) -> int:
 
 def _print_results(models: list[Model], settings: Settings) -> None:
     for model in models:
-        for sidecar in map(sidecar_of, stored_files(model, settings.output_dir)[-1:]):
+        if files := stored_files(model, settings.output_dir):  # unless another job replaced them
+            sidecar = read_sidecar(files[-1])
             for each in sidecar["Comparisons"]:
                 factor, verdict = each["LogBayesFactor"], each["Verdict"]
                 print(f"{model.name}: log Bayes factor {factor:+.1f}, {verdict}.")

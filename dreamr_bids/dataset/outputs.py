@@ -1,12 +1,15 @@
-"""The names of the outputs."""
+"""The names of the outputs, and their sidecars."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from bids.layout.writing import build_path
 
+from dreamr_bids.dataset.files import read_json
 from dreamr_bids.dataset.runs import Run
+from dreamr_bids.errors import InputError
 
 # `scan` is the input's own entities as one piece, so they keep their spelling and their order.
 OWN_ENTITIES = ("hemi", "atlas", "method", "target", "contrast", "stat", "desc")
@@ -51,6 +54,13 @@ def output_path(out_dir: Path, entities: dict[str, str]) -> Path:
 
 def sidecar_path(path: Path) -> Path:
     return path.with_name(path.name.split(".")[0] + ".json")
+
+
+def read_sidecar(path: Path) -> dict[str, Any]:
+    """An output's sidecar. One that is missing or damaged is empty, so it vouches for nothing."""
+    with suppress(InputError):
+        return read_json(sidecar_path(path))
+    return {}
 
 
 def figures_folder(out_dir: Path, subject: str) -> Path:

@@ -1,6 +1,5 @@
 """Extracted regional series. They are outputs, and also what training and explaining read."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 
 from dreamr_bids import __version__
 from dreamr_bids.dataset.files import stamps_of
-from dreamr_bids.dataset.outputs import Product, entities_of, output_path, sidecar_path
+from dreamr_bids.dataset.outputs import Product, entities_of, output_path, read_sidecar
 from dreamr_bids.dataset.runs import Run
 from dreamr_bids.derivatives.tables import digest, format_matrix, read_matrix
 from dreamr_bids.errors import InputError
@@ -61,8 +60,8 @@ def current_sidecar(run: Run, extraction: Extraction) -> dict[str, Any] | None:
     Any release may have made it, so that a finished study can be summarised after an upgrade.
     """
     path = extraction.path(run)
+    sidecar: dict[str, Any] = {"Version": FIRST_RELEASE} | read_sidecar(path)
     try:
-        sidecar = {"Version": FIRST_RELEASE} | json.loads(sidecar_path(path).read_bytes())
         content = _timed_digest(path.read_bytes(), run.tr, sidecar["StartTime"])
         found = (sidecar["Fingerprint"], sidecar["Digest"])
         return (

@@ -39,10 +39,11 @@ class FitModels(RunsInterface):
 
         out_dir = self.inputs.out_dir
         paragraph, _ = cite_glm(out_dir, self.inputs.options)
-        if not (stored_files(model, out_dir) and is_reported(model, out_dir)):
+        files = stored_files(model, out_dir)
+        if not (files and is_reported(model, out_dir)):
             from dreamr_bids.interfaces.sink import publish
 
             result = fit_model(model, self.inputs.options)
-            publish(glm_products(result), out_dir)
+            files = publish(glm_products(result), out_dir)
             report_glm(result, paragraph, out_dir)
-        self._results["out_files"] += map(str, stored_files(model, out_dir))
+        self._results["out_files"] += map(str, files)

@@ -15,10 +15,12 @@ from dreamr_bids.bayes.options import GlmOptions
 from dreamr_bids.bayes.peaks import Peak, find_peaks
 from dreamr_bids.bayes.plan import plan_models
 from dreamr_bids.bayes.products import glm_products
+from dreamr_bids.bayes.stored import stored_files
 from dreamr_bids.dataset.events import Event
 from dreamr_bids.dataset.outputs import sidecar_path
 from dreamr_bids.dataset.runs import read_run
 from dreamr_bids.errors import InputError
+from dreamr_bids.interfaces.sink import publish
 from dreamr_bids.reports.glm import report_glm
 from dreamr_bids.signals.meshes import find_meshes
 
@@ -44,7 +46,9 @@ def fit(folder, *bolds, **options):
     runs, options = list(map(describe, bolds)), GlmOptions(denoise="none", order=1, **options)
     [model], _ = plan_models(runs, {run.name: events for run in runs}, options)
     result = fit_model(model, options)
-    effects = [p.content for p in glm_products(result) if p.entities.get("stat") == "effect"]
+    products = glm_products(result)
+    assert publish(products, folder / "stored") == stored_files(model, folder / "stored")
+    effects = [p.content for p in products if p.entities.get("stat") == "effect"]
     return result, effects
 
 
