@@ -32,8 +32,9 @@ class Tally:
     def __str__(self) -> str:
         transfer = "n/a" if self.transfer != self.transfer else f"{self.transfer:.2f}"
         return (
-            f"{self.count} explained, flip rate {self.flip_rate:.2f}, transfer {transfer}, "
-            f"proximity {self.proximity:.3f}"
+            f"{self.count} explained, flip rate {self.flip_rate:.2f}, "
+            f"proximity {self.proximity:.3f}, transfer {transfer} (no evidence: the judge shares "
+            "the classifier's training scans)"
         )
 
 

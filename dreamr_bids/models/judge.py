@@ -1,4 +1,4 @@
-"""The judge: a plain linear classifier that tells whether a change is more than adversarial."""
+"""The judge: a linear classifier of the same training scans, whose verdicts give transfer."""
 
 import torch
 from torch import Tensor, nn
