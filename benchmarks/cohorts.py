@@ -13,13 +13,14 @@ from dreamr_bids.demo.planted import CLASSES, plant
 from dreamr_bids.explain.explainer import Explainer, Explanation
 from dreamr_bids.explain.problem import Method
 from dreamr_bids.models.cohort import Cohort
+from dreamr_bids.models.decoding.crossfit import CrossFit, cross_fit
+from dreamr_bids.models.decoding.prediction import predict
 from dreamr_bids.models.devices import choose_device
-from dreamr_bids.models.model import CrossFit, cross_fit
-from dreamr_bids.models.prediction import predict
+from dreamr_bids.models.diffusion.prior import Prior, train_prior
 from dreamr_bids.models.presets import PRESETS
-from dreamr_bids.models.priors import Priors, train_priors
-from dreamr_bids.models.trainer import Trainer
-from dreamr_bids.signals.samples import ModelView, default_window, epoch_frames
+from dreamr_bids.models.targets import make_target
+from dreamr_bids.models.training.trainer import Trainer
+from dreamr_bids.signals.epochs import Resampled, default_window, epoch_frames
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data" / "cohorts"
 COHORTS = ("planted", "qtab", "song", "pain")
@@ -46,10 +47,8 @@ def load_cohort(name: str, seed: int) -> Cohort:
     """qtab by sex, song by task, pain by the trial type of each epoch, or a planted cohort."""
     if name == "planted":
         planted = plant(seed=seed)
-        groups = list(map(str, range(len(planted.labels))))
-        return Cohort(
-            list(torch.tensor(planted.scans)), torch.tensor(planted.labels), groups, CLASSES
-        )
+        values = [CLASSES[label] for label in planted.labels]
+        return Cohort.of(list(torch.tensor(planted.scans)), values, make_target(name, CLASSES))
     scans = {
         key: np.float32(value) for key, value in np.load(DATA / name / "timeseries.npz").items()
     }
@@ -60,21 +59,20 @@ def load_cohort(name: str, seed: int) -> Cohort:
         for row in pd.read_csv(DATA / name / "events.tsv", sep="\t").itertuples():
             events.setdefault(row.scan, []).append(Event(row.onset, row.duration, row.trial_type))
         tr = pd.read_csv(DATA / name / "scans.tsv", sep="\t")["tr"].max()
-        window = default_window(events, tr)
+        window = default_window((event for own in events.values() for event in own), tr)
     for key, scan in scans.items():
         subject, task = key.split("_")[:2]
         if name == "pain":
-            view = ModelView(scan, tr, 0, tr)
-            epochs = view.epochs(events[key], window, epoch_frames(window, tr))
-            rows += [(view.cut(epoch), epoch.label, subject) for epoch in epochs]
+            run, frames = Resampled(scan, tr, 0, tr), epoch_frames(window, tr)
+            spans = ((run.epoch(e.onset, window, frames), e.label) for e in events[key])
+            rows += [(scan[span], label, subject) for span, label in spans if span]
         elif name == "qtab":
             rows.append((scan, people["sex"][subject], people["family_id"][subject]))
         else:
             rows.append((scan, task.removeprefix("task-"), subject))
     samples, labels, groups = zip(*rows, strict=True)
-    classes, indices = np.unique(labels, return_inverse=True)
-    tensors = list(map(torch.tensor, samples))
-    return Cohort(tensors, torch.tensor(indices), groups, tuple(classes.tolist()), name == "pain")
+    target = make_target(name, sorted(set(labels)))
+    return Cohort.of(list(map(torch.tensor, samples)), labels, target, groups, name == "pain")
 
 
 def trainer_for(name: str, options: argparse.Namespace) -> Trainer:
@@ -91,7 +89,7 @@ class Study:
     name: str
     cohort: Cohort
     fit: CrossFit
-    priors: Priors
+    prior: Prior
     trainer: Trainer
 
     @classmethod
@@ -99,8 +97,8 @@ class Study:
         cohort, trainer = load_cohort(name, options.seed), trainer_for(name, options)
         preset = PRESETS["standard"]
         fit = cross_fit(cohort, options.classifier, preset, FOLDS, trainer)
-        priors = train_priors(cohort.samples, cohort.groups, cohort.epochs, preset, trainer)
-        return cls(name, cohort, fit, priors, trainer)
+        prior = train_prior(cohort.series, cohort.groups, cohort.epochs, preset, trainer)
+        return cls(name, cohort, fit, prior, trainer)
 
     def held_out(self, fold: int) -> torch.Tensor:
         return torch.tensor([self.fit.fold_of[group] == fold for group in self.cohort.groups])
@@ -112,19 +110,20 @@ class Study:
         return torch.isin(torch.arange(len(self.cohort.labels)), rows[order[:count]])
 
     def explainer(self, fold: int) -> Explainer:
-        return Explainer(self.fit.folds[fold].classifier, self.priors, self.fit.folds[fold].typical)
+        parts = self.fit.folds[fold]
+        return Explainer(parts.classifier, self.prior, self.cohort.target, parts.typical)
 
     def explain(
         self, explainer: Explainer, chosen: torch.Tensor, method: str | Method, seed: int = 0
     ) -> list[Explanation]:
         """Explain the chosen samples towards every class but the predicted one."""
         rows = chosen.nonzero().flatten().tolist()
-        samples = self.cohort.subset(chosen).samples
+        samples = self.cohort.subset(chosen).series
         predicted = predict(explainer.classifier, samples, self.trainer.device).argmax(1)
         work = [
             (sample, target, str(row))
             for sample, row, now in zip(samples, rows, predicted, strict=True)
-            for target in range(len(self.cohort.classes))
+            for target in range(self.cohort.target.width)
             if target != now
         ]
         return explainer.explain(*zip(*work, strict=True), method, seed)

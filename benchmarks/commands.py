@@ -17,8 +17,9 @@ from dreamr_bids.dataset.labels import read_labels
 from dreamr_bids.dataset.layout import locate_dataset
 from dreamr_bids.dataset.runs import Query, find_runs
 from dreamr_bids.demo.planted import CLASSES, plant
+from dreamr_bids.derivatives.catalogue import list_counterfactuals, read_explanations
 from dreamr_bids.derivatives.options import Explaining, Resources
-from dreamr_bids.derivatives.series import Extraction, load_series
+from dreamr_bids.derivatives.series import Extraction, read_series
 from dreamr_bids.explain.methods import NAMES
 from dreamr_bids.models.card import read_card
 from dreamr_bids.models.store import load_model
@@ -65,16 +66,19 @@ def on_qtab(scratch: Path) -> dict[str, Timing]:
     workflow.base_dir = str(scratch)
     nipype.logging.getLogger("nipype.workflow").setLevel("ERROR")
     times[f"{FEW} participants: Nipype, Linear"] = timed(workflow.run)
+    stored = read_explanations(list_counterfactuals(extraction.out_dir, subjects[0]))
     times["One participant's report"] = timed(
-        lambda: report_participant(subjects[0], card, extraction.atlas, extraction.out_dir)
+        lambda: report_participant(
+            subjects[0], stored, {}, card, extraction.atlas, extraction.out_dir
+        )
     )
 
     model = load_model(folder, card, torch.device("cpu"))
-    scans = [load_series(run, extraction).values for run in runs]
+    scans = [read_series(extraction.path(run)).values for run in runs]
     for method in NAMES:
         times[f"{FEW} scans: Python, `{method}`"] = timed(
             lambda method=method: explain(
-                scans, model.folds[0].classifier, model.priors, reference=scans, method=method
+                scans, model.folds[0].classifier, model.prior, reference=scans, method=method
             )
         )
     return times

@@ -15,11 +15,11 @@ from tables import print_table
 from dreamr_bids.bayes.mixture import sign_probabilities
 from dreamr_bids.cli.main import main as dreamr
 from dreamr_bids.demo.planted import CLASSES, plant
-from dreamr_bids.demo.recovery import count_flags
+from dreamr_bids.derivatives.group import FLAGGED
 from dreamr_bids.group.features import Features
-from dreamr_bids.group.maps import FLAGGED
 from dreamr_bids.group.moments import TwoSides
 from dreamr_bids.signals.regions import Atlas
+from dreamr_bids.steps.recovery import score_outputs
 
 EFFECTS = {
     "9 edges, r = 0.15 (the demo's)": {},
@@ -61,9 +61,9 @@ def shuffled(runs: int, preset: str) -> None:
 def shuffled_qtab(runs: int) -> None:
     """The evidence alone, as if the classifier always passed, under real correlated noise."""
     cohort = load_cohort("qtab", 0)
-    count = cohort.samples[0].shape[1]
+    count = cohort.series[0].shape[1]
     features = Features(Atlas("", tuple(map(str, range(count))), tuple(range(count))), False)
-    vectors = np.array([features.of(x.numpy(), ~x.numpy().any(0)) for x in cohort.samples])
+    vectors = np.array([features.of(x.numpy(), ~x.numpy().any(0)) for x in cohort.series])
     families = [
         np.flatnonzero(np.array(cohort.groups) == name) for name in sorted(set(cohort.groups))
     ]
@@ -102,7 +102,7 @@ def planted(runs: int, preset: str) -> None:
             cohort = plant(seed=seed, **effect)
             with tempfile.TemporaryDirectory() as scratch:
                 out = analyse(cohort.scans, cohort.labels, scratch, preset)
-                results.append(vars(count_flags(cohort, out)))
+                results.append(vars(score_outputs(cohort, out)[1]))
                 accuracies.append(checks(out)["balanced"])
         totals = pd.DataFrame(results).sum().to_dict()
         rows.append({"effect": name, "cohorts": runs, "accuracy": np.mean(accuracies)} | totals)

@@ -16,11 +16,11 @@ import numpy as np
 import simulate
 from sklearn.metrics import roc_auc_score
 
+from dreamr_bids.bayes import PRIORS
 from dreamr_bids.bayes.evidence import bayes_factor
 from dreamr_bids.bayes.glm import fit_glm
 from dreamr_bids.bayes.graph import Graph
 from dreamr_bids.bayes.noise import Recording
-from dreamr_bids.bayes.options import PRIORS
 
 REFERENCE = Path(__file__).resolve().parents[2] / "shared/data/bayes/glmar_reference.npz"
 DESIGN = simulate.block_design(120)

@@ -1,11 +1,9 @@
 """How often the 95% interval of the balanced accuracy misses the truth, in simulation."""
 
 import numpy as np
-import torch
 from tables import print_table
 
-from dreamr_bids.models.accuracy import balanced_accuracy
-from dreamr_bids.models.cohort import Cohort
+from dreamr_bids.models.scores import balanced_accuracy
 
 COHORTS = 400
 # Classes, participants, and each one's samples of every class; 0 gives each participant one class.
@@ -17,13 +15,11 @@ def misses(classes: int, participants: int, repeats: int, truth: float) -> str:
     """The share of intervals wholly above the truth, and the share wholly below it."""
     rng, people = np.random.default_rng(0), np.arange(participants).repeat(classes * repeats or 1)
     labels = np.arange(len(people)) % classes
-    names = tuple(map(str, range(classes)))
-    cohort = Cohort([], torch.tensor(labels), list(map(str, people)), names)
     above = below = 0
     for _ in range(COHORTS):
         skill = rng.beta(20 * truth, 20 * (1 - truth), participants)[people]
         predicted = (labels + (rng.random(len(labels)) > skill)) % classes
-        found = balanced_accuracy(cohort, torch.tensor(predicted))
+        found = balanced_accuracy(labels, predicted, list(map(str, people)), classes)
         above, below = above + (found.low > truth), below + (found.high < truth)
     return f"{above / COHORTS:.1%}, {below / COHORTS:.1%}"
 
@@ -31,10 +27,12 @@ def misses(classes: int, participants: int, repeats: int, truth: float) -> str:
 def false_passes(sizes: tuple[int, ...]) -> str:
     """The share of cohorts above chance, for guesses that favour the larger classes."""
     rng, labels = np.random.default_rng(0), np.arange(len(sizes)).repeat(sizes)
-    people, names = (list(map(str, range(count))) for count in (len(labels), len(sizes)))
-    cohort = Cohort([], torch.tensor(labels), people, tuple(names))
-    guesses = torch.tensor(rng.choice(labels, (2 * COHORTS, len(labels))))
-    return f"{np.mean([balanced_accuracy(cohort, row).above_chance for row in guesses]):.1%}"
+    people, guesses = (
+        list(map(str, range(len(labels)))),
+        rng.choice(labels, (2 * COHORTS, len(labels))),
+    )
+    passed = [balanced_accuracy(labels, row, people, len(sizes)).above_chance for row in guesses]
+    return f"{np.mean(passed):.1%}"
 
 
 def main() -> None:

@@ -10,11 +10,11 @@ from cohorts import available, base_parser, load_cohort, trainer_for
 from simulate import switching_scans
 from tables import print_table
 
-from dreamr_bids.models.gaussian import GaussianProcess
+from dreamr_bids.models.diffusion.distillation import Split, distil, train_denoisers
+from dreamr_bids.models.diffusion.gaussian import GaussianProcess
+from dreamr_bids.models.diffusion.schedule import STEPS, STRIDE, add_noise
 from dreamr_bids.models.presets import PRESETS
-from dreamr_bids.models.prior_training import Split, distil, train_denoisers
 from dreamr_bids.models.randomness import stream
-from dreamr_bids.models.schedule import STEPS, STRIDE, add_noise
 
 TIMES = (64, 128, 256, 384, 512, 640, 768, 896)
 
@@ -31,7 +31,7 @@ def main() -> None:
             groups = list(map(str, range(len(scans))))
         else:
             cohort = load_cohort(name, options.seed)
-            scans, groups = cohort.samples, cohort.groups
+            scans, groups = cohort.series, cohort.groups
         unseen, pairs = set(sorted(set(groups))[::5]), list(zip(scans, groups, strict=True))
         split = Split.by_group(
             *zip(*(p for p in pairs if p[1] not in unseen), strict=True), options.seed

@@ -12,17 +12,19 @@ import torch
 from tables import print_table
 
 from dreamr_bids.arrays import fit_classifier
-from dreamr_bids.demo.planted import plant
+from dreamr_bids.demo.planted import CLASSES, plant
 from dreamr_bids.explain.explainer import Explainer, find_method
 from dreamr_bids.explain.problem import Problem, gradient
-from dreamr_bids.models.bolt import Bolt
+from dreamr_bids.models.decoding.bolt import Bolt
+from dreamr_bids.models.decoding.prediction import predict
 from dreamr_bids.models.devices import choose_device
+from dreamr_bids.models.diffusion.denoiser import Remainder
+from dreamr_bids.models.diffusion.prior import Prior
 from dreamr_bids.models.features import standardise
-from dreamr_bids.models.prediction import predict, typical_margins
 from dreamr_bids.models.presets import PRESETS
-from dreamr_bids.models.prior import Remainder
-from dreamr_bids.models.priors import Priors
+from dreamr_bids.models.targets import make_target
 
+TARGET = make_target("group", CLASSES)
 SHAPES = ((25, 600), (100, 6), (100, 150), (400, 300), (400, 1200), (400, 4800), (1000, 1200))
 
 
@@ -43,22 +45,22 @@ def unit_seconds(device: torch.device) -> float:
     return seconds(lambda: matrix @ matrix, device, 8)
 
 
-def priors_with_networks(scans: torch.Tensor, preset: str, device: torch.device) -> Priors:
+def prior_with_networks(scans: torch.Tensor, preset: str, device: torch.device) -> Prior:
     """Both fractions get a network: the slowest case, since training may drop one."""
     regions = scans.shape[2]
-    priors = Priors(regions, False, PRESETS[preset])
-    priors.gaussian.fit(list(scans))
+    prior = Prior(regions, False, PRESETS[preset])
+    prior.gaussian.fit(list(scans))
     for fraction in "01":
-        priors.distilled.networks[fraction] = Remainder(regions, PRESETS[preset].denoiser)
-    return priors.to(device).eval().requires_grad_(False)
+        prior.distilled.networks[fraction] = Remainder(regions, PRESETS[preset].denoiser)
+    return prior.to(device).eval().requires_grad_(False)
 
 
 def paper_sizes(device: torch.device) -> dict[tuple[str, float, float], Callable[[], object]]:
     scan, preset = torch.randn(1, 1200, 400), PRESETS["paper"]
-    priors = priors_with_networks(scan, "paper", device)
+    prior = prior_with_networks(scan, "paper", device)
     frozen = Bolt(400, 2, False, preset).to(device).eval().requires_grad_(False)
     scan, target = scan.to(device), torch.ones(1, dtype=torch.long, device=device)
-    problem = Problem(scan, target, torch.randn_like(scan), frozen, priors)
+    problem = Problem(scan, target, torch.randn_like(scan), frozen, prior, TARGET)
     learner, batch = Bolt(400, 2, False, preset).to(device), torch.randn(16, 128, 400).to(device)
     optimiser = torch.optim.AdamW(learner.parameters(), fused=True)
 
@@ -73,7 +75,7 @@ def paper_sizes(device: torch.device) -> dict[tuple[str, float, float], Callable
             problem, scale
         ),
         ("Classifier input gradient, same", 48, 7): lambda: gradient(problem.margin, scan),
-        ("Denoiser call, same", 7.7, 3.8): lambda: priors.distilled(scan, 512),
+        ("Denoiser call, same", 7.7, 3.8): lambda: prior.distilled(scan, 512),
         ("Classifier training step, 16 x 128 frames, `paper`", 99, 16): train,
     }
 
@@ -85,8 +87,10 @@ def default_counterfactual(regions: int, frames: int, device: torch.device) -> f
     scans = torch.tensor(training.scans)
     options = {"device": str(device), "progress": False}
     classifier = fit_classifier(scans, training.labels, **options)
-    typical = typical_margins(predict(classifier, list(scans), device))
-    explainer = Explainer(classifier, priors_with_networks(scans, "standard", device), typical)
+    typical = TARGET.typical_margins(predict(classifier, list(scans), device))
+    explainer = Explainer(
+        classifier, prior_with_networks(scans, "standard", device), TARGET, typical
+    )
     longer = torch.tensor(plant(40 + count, regions, max(frames, 40), effect=0.25).scans[40:])
     held_out = list(standardise(longer[:, :frames]))
     targets = predict(classifier, held_out, device).argmin(1).tolist()

@@ -13,9 +13,8 @@ from cohorts import Study, available, base_parser
 from tables import print_table
 
 from dreamr_bids.explain.explainer import find_method
-from dreamr_bids.explain.metrics import result_of
-from dreamr_bids.explain.tally import Tally
-from dreamr_bids.models.judge import Judge
+from dreamr_bids.explain.metrics import Summary, result_of
+from dreamr_bids.models.decoding.judge import Judge
 
 PULLS = [{"start": start, "pull": pull} for start, pull in product((64, 128), (0.3, 1.5))]
 STEPS = [{"steps": steps} for steps in (1, 2, 4, 8)]
@@ -38,7 +37,7 @@ def main() -> None:
     trials = []
     for name in available(options.cohorts):
         study = Study.train(name, options)
-        chosen = study.some_training(0, EXPLANATIONS // (len(study.cohort.classes) - 1))
+        chosen = study.some_training(0, EXPLANATIONS // (study.cohort.target.width - 1))
         rest = study.cohort.subset(~study.held_out(0) & ~chosen)
         trials.append((study, chosen, Judge.fit(rest)))
 
@@ -49,7 +48,7 @@ def main() -> None:
             row, scores = {"method": name, "setting": setting}, []
             for study, chosen, judge in trials:
                 made = study.explain(study.explainer(0), chosen, tuned)
-                tally = Tally.of(result_of(each, judge) for each in made)
+                tally = Summary.of(result_of(each, judge) for each in made)
                 row[study.name] = (
                     f"{tally.flip_rate:.2f}, {tally.transfer:.2f}, {tally.proximity:.3f}"
                 )

@@ -2,8 +2,7 @@
 
 from dreamr_bids.dataset.spaces import MNI
 from dreamr_bids.signals.atlas import atlas_for_space
-from dreamr_bids.signals.meshes import TEMPLATES, template_meshes
-from dreamr_bids.signals.schaefer import VOLUME_SIZES
+from dreamr_bids.signals.templates import MESHES, VOLUME_SIZES, template_meshes
 
 
 def main() -> None:
@@ -12,7 +11,7 @@ def main() -> None:
             atlas_for_space(f"Schaefer{size}", "nifti", space)
     for size in range(100, 1001, 100):
         atlas_for_space(f"Schaefer{size}", "gifti", "fsaverage")
-    for space, vertices in TEMPLATES:
+    for space, vertices in MESHES:
         template_meshes(space, vertices)
 
 

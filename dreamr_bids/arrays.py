@@ -10,15 +10,16 @@ from torch import Tensor, nn
 from dreamr_bids.errors import InputError
 from dreamr_bids.explain.explainer import Explainer, Explanation
 from dreamr_bids.models.cohort import Cohort
+from dreamr_bids.models.decoding.crossfit import BUILT_IN
+from dreamr_bids.models.decoding.crossfit import fit_classifier as _fit_classifier
+from dreamr_bids.models.decoding.external import check_classifier
+from dreamr_bids.models.decoding.prediction import predict
 from dreamr_bids.models.devices import choose_device
-from dreamr_bids.models.external import check_classifier
+from dreamr_bids.models.diffusion.prior import Prior, train_prior
 from dreamr_bids.models.features import standardise
-from dreamr_bids.models.model import BUILT_IN
-from dreamr_bids.models.model import fit_classifier as _fit_classifier
-from dreamr_bids.models.prediction import predict, typical_margins
 from dreamr_bids.models.presets import PRESETS, Preset
-from dreamr_bids.models.priors import Priors, train_priors
-from dreamr_bids.models.trainer import Trainer
+from dreamr_bids.models.targets import Target, make_target
+from dreamr_bids.models.training.trainer import Trainer
 
 __all__ = ["Explanation", "explain", "fit_classifier", "fit_prior"]
 
@@ -34,7 +35,7 @@ def fit_prior(
     seed: int = 0,
     device: str = "auto",
     progress: bool = True,
-) -> Priors:
+) -> Prior:
     """Fit the diffusion prior. It needs no labels.
 
     Parameters
@@ -51,7 +52,7 @@ def fit_prior(
     if len(names) != len(samples) or len(set(names)) < 2:
         raise InputError("The prior needs at least two scans or groups, and one group per scan.")
     trainer = Trainer(seed, choose_device(device), None, progress, torch.get_num_threads())
-    return train_priors(samples, names, epochs, _preset(preset), trainer)
+    return train_prior(samples, names, epochs, _preset(preset), trainer)
 
 
 def fit_classifier(
@@ -74,8 +75,8 @@ def fit_classifier(
         raise InputError("A classifier needs one label per scan, and at least two classes.")
     if kind not in BUILT_IN:
         raise InputError(f"There is no classifier {kind!r}; choose from {', '.join(BUILT_IN)}.")
-    indices = torch.tensor([classes.index(label) for label in values])
-    cohort = Cohort(samples, indices, [""] * len(samples), tuple(map(str, classes)), epochs)
+    positions = [str(classes.index(label)) for label in values]
+    cohort = Cohort.of(samples, positions, _numbered_classes(len(classes)), epochs=epochs)
     trainer = Trainer(seed, choose_device(device), progress=progress)
     return _fit_classifier(kind, cohort, _preset(preset), trainer, "classifier")
 
@@ -83,7 +84,7 @@ def fit_classifier(
 def explain(
     scans: Scans,
     classifier: nn.Module,
-    prior: Priors,
+    prior: Prior,
     *,
     targets: int | Sequence[int] | None = None,
     reference: Scans | None = None,
@@ -115,13 +116,14 @@ def explain(
         raise InputError(
             f"targets must be one class position from 0 to {logits.shape[1] - 1}, or one per scan."
         )
+    target = _numbered_classes(logits.shape[1])
     typical = torch.full(logits.shape[1:], torch.inf)
     if reference is not None:
         real = _samples(reference, prior.epochs, prior.regions)
-        typical = typical_margins(predict(classifier, real, device))
+        typical = target.typical_margins(predict(classifier, real, device))
     names = [hashlib.sha256(sample.numpy().tobytes()).hexdigest() for sample in samples]
     each = wanted.long().expand(len(samples)).tolist()
-    return Explainer(classifier, prior, typical).explain(
+    return Explainer(classifier, prior, target, typical).explain(
         samples, each, names, method, seed, batch_size
     )
 
@@ -153,6 +155,10 @@ def _samples(scans: Scans, epochs: bool, regions: int | None = None) -> list[Ten
                 "(time, regions), or fit the prior with epochs=True."
             )
     return samples
+
+
+def _numbered_classes(count: int) -> Target:
+    return make_target("class", [str(position) for position in range(count)])
 
 
 def _plain(values: Any) -> list[Any]:

@@ -7,12 +7,13 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-NEUROIMAGING = {"bids", "nibabel", "nilearn", "nipype", "niworkflows", "templateflow"}
+NEUROIMAGING = {"bids", "nibabel", "nilearn", "nipype", "templateflow"}
+BASE = ("__init__", "records", "atomic", "errors", "lazy")
 
 
 def test_imports_point_down():
-    table = (ROOT / "docs/architecture.md").read_text().split("## Data flow")[0]
-    layers = [*re.findall(r"^\| `(\w+)` \|", table, re.MULTILINE), "errors", "__init__"]
+    table = (ROOT / "docs/architecture.md").read_text().split("## Making a change")[0]
+    layers = [*re.findall(r"^\| `(\w+)` \|", table, re.MULTILINE), *BASE]
     upward = []
     for path in (ROOT / "dreamr_bids").rglob("*.py"):
         own = path.relative_to(ROOT).parts[1].removesuffix(".py")
@@ -26,8 +27,8 @@ def test_imports_point_down():
 def test_the_tensor_layers_load_no_neuroimaging_package():
     code = """
 import importlib, pkgutil, sys
-import dreamr_bids.arrays
-for package in (dreamr_bids.models, dreamr_bids.explain):
+import dreamr_bids.arrays, dreamr_bids.bayes
+for package in (dreamr_bids.models, dreamr_bids.explain, dreamr_bids.bayes):
     for module in pkgutil.walk_packages(package.__path__, package.__name__ + "."):
         importlib.import_module(module.name)
 print(*sys.modules)

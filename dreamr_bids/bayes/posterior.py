@@ -1,14 +1,18 @@
-"""What a fitted model says about a contrast."""
+"""What a fitted model says about a contrast, and the peaks of its map."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.sparse.csgraph import dijkstra
 from scipy.special import ndtr, ndtri
 
 from dreamr_bids.bayes.algebra import Likelihood
 from dreamr_bids.bayes.evidence import Evidence
+from dreamr_bids.bayes.graph import Graph
 from dreamr_bids.bayes.joint import Joint
+
+APART = 4  # edges
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +33,10 @@ class Effect:
     def negligible(self, threshold: float) -> np.ndarray:
         """P(|effect| < threshold)."""
         return self.below(threshold) - self.below(-threshold)
+
+    def beyond(self, threshold: float) -> np.ndarray:
+        """|effect| - threshold, in standard deviations. It ranks where probabilities round to 1."""
+        return (np.abs(self.mean) - threshold) / self.sd
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,3 +85,24 @@ class Fit:
             return Effect(effect.mean @ share, np.sqrt(effect.sd**2 @ share**2))
         variance = self.joint.variance(np.outer(np.asarray(weights), share))
         return Effect(effect.mean @ share, np.sqrt(np.asarray(variance)))
+
+
+@dataclass(frozen=True)
+class Peak:
+    node: int
+    cluster: int  # how many shown nodes are connected to it
+
+
+def find_peaks(score: np.ndarray, shown: np.ndarray, graph: Graph, most: int) -> list[Peak]:
+    """The highest local maxima of `score` among the `shown` nodes, more than `APART` apart."""
+    nodes = np.flatnonzero(shown)
+    if not len(nodes):
+        return []
+    part, heights = graph.among(nodes), score[nodes].astype(float)
+    first, second = part.adjacency.nonzero()
+    heights[first[heights[first] < heights[second]]] = -np.inf
+    sizes, peaks = np.bincount(part.components)[part.components], list[Peak]()
+    while len(peaks) < most and np.isfinite(heights[best := heights.argmax()]):
+        peaks.append(Peak(int(nodes[best]), int(sizes[best])))
+        heights[np.isfinite(dijkstra(part.adjacency, indices=best, limit=APART))] = -np.inf
+    return peaks

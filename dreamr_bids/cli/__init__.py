@@ -1,1 +1,8 @@
-"""The command line: arguments to frozen settings, to a workflow, to an exit code."""
+"""The commands: from arguments to a level's settings, its workflow, and an exit code."""
+
+from dreamr_bids.lazy import public_names
+
+__all__, __getattr__ = public_names(
+    __name__,
+    parser=["build_parser", "parse_settings"],
+)

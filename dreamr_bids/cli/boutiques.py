@@ -6,13 +6,14 @@ from typing import Any, get_args, get_type_hints
 
 from dreamr_bids import __version__
 from dreamr_bids.cli.parser import absolute, build_parser
-from dreamr_bids.cli.settings import Settings
+from dreamr_bids.steps.planning.settings import DecodingSettings, GlmSettings
 
 WRITTEN = ("output_dir", "work_dir")  # a File must exist before the run, and these need not
 
 
 def descriptor() -> dict[str, Any]:
-    parser, hints = build_parser(), get_type_hints(Settings)
+    parser = build_parser()
+    hints = get_type_hints(DecodingSettings) | get_type_hints(GlmSettings)
     inputs = [_input(each, hints[each.dest]) for each in parser._actions if each.dest in hints]
     return {
         "name": parser.prog,

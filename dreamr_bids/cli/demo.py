@@ -25,7 +25,7 @@ def _demonstrate(arguments: Sequence[str] | None) -> int:
     from dreamr_bids.dataset.files import read_json
     from dreamr_bids.demo.dataset import NAME, atlas_path, write_dataset
     from dreamr_bids.demo.planted import plant
-    from dreamr_bids.demo.recovery import count_flags, score_outputs
+    from dreamr_bids.steps.recovery import score_outputs
 
     bids, out, cohort = given.folder / "bids", given.folder / "out", plant()
     description = bids / "dataset_description.json"
@@ -41,7 +41,7 @@ def _demonstrate(arguments: Sequence[str] | None) -> int:
         if code := run(list(map(str, command))):
             return code
 
-    found, flags = score_outputs(cohort, out), count_flags(cohort, out)
+    found, flags = score_outputs(cohort, out)
     print(
         "Recovery of the planted effects in the simulated data (a ROC area of 0.5 is chance):\n"
         f"  connections: ROC area {found.edges:.2f}, {found.signs:.0%} with the right sign\n"

@@ -1,31 +1,37 @@
-"""Running a workflow in a scratch folder, and recovering what went wrong in it."""
+"""Running a workflow in a scratch folder, and taking its outputs or its fault."""
 
 import multiprocessing
 import os
-import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager
 from pathlib import Path
-from unittest.mock import patch
+from typing import Any
 
 import nipype
-from nipype.interfaces.base import Bunch
+from nipype import Merge, Workflow
 
 from dreamr_bids.cli.plugins import choose_plugin
-from dreamr_bids.cli.settings import Settings
-from dreamr_bids.derivatives.options import Resources
-from dreamr_bids.errors import InputError
+from dreamr_bids.derivatives.store import read_sidecar
+from dreamr_bids.interfaces.base import FAULT, Fault, restoring_environment
+from dreamr_bids.steps.planning.settings import Settings
+from dreamr_bids.workflows.base import brief
+
+LEAST_ROOM = 2**20  # bytes; Nipype's own files need about as much
 
 
-def execute(workflow: nipype.Workflow, settings: Settings, resources: Resources) -> dict[str, str]:
-    """Run a workflow, and return the cause of each run's failure by the run's name."""
-    plugin = choose_plugin(settings, resources)
+def execute(workflow: Workflow, settings: Settings, jobs: int, *outputs: str) -> dict[str, Any]:
+    """Run a workflow on that many processes, and return these fields of its `outputnode`."""
+    plugin = choose_plugin(settings, jobs)
     if settings.use_plugin is None and (train := workflow.get_node("train")):
         train.run_without_submitting = True  # so that it ends with this process, whatever kills it
+    # Nipype drops an `outputnode` from the graph that it runs, so a real node takes its values.
+    collect, job = brief(Merge(len(outputs), no_flatten=True), "collect"), Workflow("dreamr")
+    for number, name in enumerate(outputs, start=1):
+        job.connect(workflow, f"outputnode.{name}", collect, f"in{number}")
     with _scratch(settings) as scratch:
-        workflow.base_dir = str(scratch)
-        workflow.config["execution"] |= {
+        job.base_dir = str(scratch)
+        job.config["execution"] |= {
             "crashdump_dir": str(scratch),
             "crashfile_format": "txt",
             "create_report": False,
@@ -34,44 +40,37 @@ def execute(workflow: nipype.Workflow, settings: Settings, resources: Resources)
             "stop_on_first_crash": True,
         }
         try:
-            graph = workflow.run(**plugin)
+            graph = job.run(**plugin)
         except RuntimeError as error:
-            raise _original(error) from error
+            raise _cause(scratch) or error from None
         finally:
             for child in multiprocessing.active_children():
                 child.terminate()
-        # Only a node that was mapped over the runs has its outputs in a Bunch.
-        results = [node.result.outputs for node in graph.nodes]
-        shares = [share for each in results if isinstance(each, Bunch) for share in each.failures]
-        return {name: cause for share in shares for name, cause in share.items()}
+        [node] = (each for each in graph.nodes if each.name == collect.name)
+        return dict(zip(outputs, node.result.outputs.out, strict=True))
 
 
-def _original(error: RuntimeError) -> BaseException:
-    """Nipype keeps only the text of a node's traceback; recover a fault that is not a bug."""
-    if re.search(r"^\s*KeyboardInterrupt$", str(error), re.MULTILINE):
-        return KeyboardInterrupt()
-    if found := re.search(r"dreamr_bids\.errors\.InputError: (.+)", str(error)):
-        return InputError(found[1])
-    if found := re.search(r"(?:\[Errno \d+\] |I/O error: )(.+)", str(error)):
-        return OSError(found[1])
-    return error
+def _cause(scratch: Path) -> BaseException | None:
+    """The fault that a node recorded. Without one, either the disk is full or there is a bug."""
+    for path in scratch.rglob(FAULT):
+        if fault := read_sidecar(path, Fault):
+            return fault.error()
+    try:
+        (scratch / "room").write_bytes(bytes(LEAST_ROOM))
+    except OSError as error:
+        return error
+    return None
 
 
 @contextmanager
 def _scratch(settings: Settings) -> Iterator[Path]:
-    """A folder of this job's own, so that jobs at once share no Nipype state.
-
-    The sink's import indexes TemplateFlow's home, which takes seconds and crashes where that cannot
-    be created. The atlas is in hand by now, so the workflow gets an empty home.
-    """
-    parent = settings.work_dir or settings.state_dir
+    """A folder of this job's own, so that jobs at once share no Nipype state."""
+    parent = settings.scratch_dir
     parent.mkdir(parents=True, exist_ok=True)
     folder = tempfile.TemporaryDirectory(prefix="job-", dir=parent, ignore_cleanup_errors=True)
     # A node that is interrupted leaves its own folder as the working one.
-    with folder, patch.dict(os.environ), chdir(Path.cwd()):
+    with folder, restoring_environment(), chdir(Path.cwd()):
         scratch = Path(folder.name)
-        (scratch / "templateflow" / "empty").mkdir(parents=True)
-        os.environ["TEMPLATEFLOW_HOME"] = str(scratch / "templateflow")
         os.environ.setdefault("MPLCONFIGDIR", str(parent / "matplotlib"))
         os.environ.setdefault("LOGNAME", "dreamr")  # Nipype's cluster plugins name jobs by it
         _set_logging("INFO" if settings.verbose else "CRITICAL", scratch)

@@ -5,8 +5,8 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext, redirect_stdout
 from dataclasses import replace
-from importlib import import_module
 
 from dreamr_bids.cli.parser import parse_settings
 from dreamr_bids.errors import InputError, describe
@@ -27,10 +27,16 @@ def run(arguments: Sequence[str] | None) -> int:
         )
         if settings.ranks > 1 and (level != "train" or settings.use_plugin):
             raise InputError("Only the train level runs under torchrun, and without --use-plugin.")
-    if settings.unused:
-        print(f"dreamr: the {level} level ignores {', '.join(settings.unused)}.", file=sys.stderr)
-    # Each level is a function in the module of its name, and loads only its own libraries.
-    failures = getattr(import_module(f"dreamr_bids.cli.{level}"), level)(settings)
+    if settings.ignored:
+        print(f"dreamr: the {level} level ignores {', '.join(settings.ignored)}.", file=sys.stderr)
+    from dreamr_bids.cli import levels  # after the arguments, so that `--help` answers at once
+    from dreamr_bids.cli.plugins import read_plugin
+
+    read_plugin(settings)  # a fault in it is named before anything is written
+    with redirect_stdout(None) if settings.rank else nullcontext():  # the first rank speaks for all
+        failures = getattr(levels, level)(settings)
+    if settings.rank:
+        return 0
     for name, cause in sorted(failures.items()):
         print(
             f"dreamr: {'would fail' if settings.dry_run else 'failed'}: {name}: {cause}",

@@ -4,16 +4,18 @@ import argparse
 import math
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import fields
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from dreamr_bids import __version__
-from dreamr_bids.cli.glm_options import add_glm_options
-from dreamr_bids.cli.settings import Settings
+from dreamr_bids.bayes import PRIORS
 from dreamr_bids.errors import InputError
 from dreamr_bids.explain.methods import NAMES
+from dreamr_bids.glm.options import ORDERS, GlmOptions
 from dreamr_bids.models.presets import PRESETS
 from dreamr_bids.signals.strategies import STRATEGIES
+from dreamr_bids.steps.planning.settings import DecodingSettings, GlmSettings, Settings, flag
 
 LEVELS = {
     "participant": "extract, train if there is no model, explain and report",
@@ -45,6 +47,12 @@ def at_least(least: int) -> Callable[[str], int]:
 
 def seconds(text: str) -> float:
     if not math.isfinite(float(text)):
+        raise ValueError(text)
+    return float(text)
+
+
+def percentage(text: str) -> float:
+    if not 0 <= float(text) < 100:
         raise ValueError(text)
     return float(text)
 
@@ -87,7 +95,7 @@ def build_parser() -> Parser:
     _add_input_options(parser.add_argument_group("input"))
     _add_model_options(parser.add_argument_group("model"))
     _add_explanation_options(parser.add_argument_group("explanations"))
-    add_glm_options(parser.add_argument_group("glm"), absolute)
+    _add_glm_options(parser.add_argument_group("glm"))
     _add_running_options(parser.add_argument_group("running"))
     return parser
 
@@ -176,6 +184,50 @@ def _add_explanation_options(group: argparse._ArgumentGroup) -> None:
     )
 
 
+def _add_glm_options(group: argparse._ArgumentGroup) -> None:
+    add = group.add_argument
+    add(
+        "--contrast",
+        nargs="+",
+        action="extend",
+        metavar="EXPR",
+        help="such as 'house - face' or 'mean=(a + b) / 2' (default: each condition)",
+    )
+    add("--spatial-prior", choices=PRIORS, help=f"the maps' prior (default: {GlmOptions.prior})")
+    add(
+        "--effect-threshold",
+        type=percentage,
+        metavar="PERCENT",
+        help=f"the smallest signal change that matters (default: {GlmOptions.threshold})",
+    )
+    add(
+        "--ar-order",
+        type=int,
+        choices=ORDERS,
+        metavar="N",
+        help=f"of the autoregressive noise, 0 to {ORDERS[-1]} (default: {GlmOptions.order})",
+    )
+    add(
+        "--compare",
+        nargs="+",
+        action="extend",
+        metavar="MODEL",
+        help="also fit these, for Bayes factors: no-task, without:CONDITION, prior:NAME, ar:N",
+    )
+    add(
+        "--condition-column",
+        metavar="NAME",
+        help=f"the events column that names the conditions (default: {GlmOptions.column})",
+    )
+    add(
+        "--surface-mesh",
+        nargs=2,
+        type=absolute,
+        metavar=("LEFT", "RIGHT"),
+        help="the .surf.gii meshes of surface runs (default: those of their template)",
+    )
+
+
 def _add_running_options(group: argparse._ArgumentGroup) -> None:
     add, count = group.add_argument, at_least(1)
     add("--random-seed", type=at_least(0), metavar="N", help="the seed (default: 0)")
@@ -191,7 +243,13 @@ def _add_running_options(group: argparse._ArgumentGroup) -> None:
 
 
 def parse_settings(arguments: Sequence[str] | None = None) -> Settings:
+    """The settings of the level that the arguments name."""
     given = vars(build_parser().parse_args(arguments))
-    frozen = {key: tuple(value) for key, value in given.items() if isinstance(value, list)}
-    given.update(frozen)
-    return Settings(**given)
+    kind = GlmSettings if given["analysis_level"] == "glm" else DecodingSettings
+    own = {each.name for each in fields(kind)}
+    values: dict[str, Any] = {
+        name: tuple(value) if isinstance(value, list) else value
+        for name, value in given.items()
+        if name in own
+    }
+    return kind(**values, ignored=tuple(flag(name) for name in given if name not in own))

@@ -8,11 +8,10 @@ import nipype
 import yaml
 from nipype.pipeline.plugins.multiproc import MultiProcPlugin
 
-from dreamr_bids.cli.resources import cores
-from dreamr_bids.cli.settings import Settings
 from dreamr_bids.dataset.files import reading
-from dreamr_bids.derivatives.options import Resources
 from dreamr_bids.errors import InputError
+from dreamr_bids.steps.planning.resources import cores
+from dreamr_bids.steps.planning.settings import Settings
 
 KILLED = "A worker was killed, most likely for its memory; run again with a lower --nprocs."
 
@@ -35,8 +34,8 @@ def read_plugin(settings: Settings) -> dict[str, Any] | None:
     return {"plugin": name, "plugin_args": arguments}
 
 
-def choose_plugin(settings: Settings, resources: Resources) -> dict[str, Any]:
-    local = "Linear" if resources.jobs == 1 else "MultiProc"
+def choose_plugin(settings: Settings, jobs: int) -> dict[str, Any]:
+    local = "Linear" if jobs == 1 else "MultiProc"
     plugin: dict[str, Any] = read_plugin(settings) or {"plugin": local, "plugin_args": {}}
     if plugin["plugin"] != "MultiProc":
         return plugin

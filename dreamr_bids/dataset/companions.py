@@ -1,10 +1,20 @@
-"""Among one scan's files, those that go with its data. They are matched by their entities."""
+"""What goes with a run's data: its mask, its confounds, and its sidecars with their timing.
 
-from collections.abc import Sequence
+Files are matched by their entities. Image headers are too often wrong to be asked for the TR.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from dreamr_bids.dataset.entities import BidsFile
-from dreamr_bids.dataset.renderings import kind_of
+from dreamr_bids.dataset.files import read_json
+from dreamr_bids.dataset.formats import is_regional, kind_of
+from dreamr_bids.errors import InputError
+
+LONGEST_TR = 30.0
 
 
 def find_mask(data: BidsFile, files: Sequence[BidsFile]) -> Path | None:
@@ -16,7 +26,7 @@ def find_mask(data: BidsFile, files: Sequence[BidsFile]) -> Path | None:
 
 def find_confounds(data: BidsFile, files: Sequence[BidsFile]) -> Path | None:
     """For time series, XCP-D's motion table."""
-    if kind_of(data) == "series":
+    if is_regional(kind_of(data)):
         return _closest(data, files, suffix=("motion",), extension=(".tsv",))
     return _closest(data, files, desc=("confounds",), extension=(".tsv",))
 
@@ -29,7 +39,7 @@ def find_sidecars(data: BidsFile, files: Sequence[BidsFile]) -> tuple[list[Path]
     """The sidecars that describe the data itself, and those of all the scan's BOLD files."""
     sidecars = [f for f in files if f.path.suffix == ".json" and f.get("desc") != "confounds"]
     of_bold = _ranked(data, sidecars, suffix=("bold",))
-    if kind_of(data) != "series":
+    if not is_regional(kind_of(data)):
         return of_bold[:1], of_bold
     of_series = _ranked(data, sidecars, suffix=("timeseries",), desc=(data.get("desc"),))
     return of_series[:1] + of_bold[:1], of_bold
@@ -44,3 +54,62 @@ def _ranked(data: BidsFile, files: Sequence[BidsFile], **wanted: tuple[str, ...]
 
 def _closest(data: BidsFile, files: Sequence[BidsFile], **wanted: tuple[str, ...]) -> Path | None:
     return next(iter(_ranked(data, files, **wanted)), None)
+
+
+@dataclass(frozen=True)
+class Timing:
+    tr: float
+    start_time: float
+    discarded: int | None
+    mean_fd: float | None
+    sidecars: tuple[Path, ...]
+
+
+def read_timing(data: Path, own: Sequence[Path], others: Iterable[Path], *, series: bool) -> Timing:
+    """Read the run's own sidecars, then others until one gives the repetition time."""
+    metadata: dict[str, Any] = {}
+    used: list[Path] = []
+    for path in chain(own, others):
+        if path not in used:
+            metadata = read_json(path) | metadata
+            used.append(path)
+        if len(used) >= len(own) and ("RepetitionTime" in metadata or _frequency(metadata)):
+            break
+
+    def number(key: str) -> float | None:
+        try:
+            return float(metadata[key]) if key in metadata else None
+        except (TypeError, ValueError):
+            raise InputError(
+                f"{key} is {metadata[key]!r} in {used[-1]}; write it as a plain number."
+            ) from None
+
+    tr = number("RepetitionTime")
+    if tr is None and (frequency := _frequency(metadata)):
+        tr = round(1 / frequency, 6)
+    if tr is None:
+        raise InputError(
+            f"No sidecar gives the RepetitionTime of {data.name}; add it in seconds to "
+            f"{data.name.split('.')[0]}.json, or pass the raw data set as BIDS_DIR."
+        )
+    if not 0 < tr <= LONGEST_TR:
+        raise InputError(f"RepetitionTime is {tr:g} in {used[-1]}; give it in seconds.")
+    if series and (cut := number("NumberOfVolumesDiscardedByMotionScrubbing")):
+        raise InputError(
+            f"{cut:g} frames were cut out of {data.name} at places that are not recorded; "
+            "use time series made without scrubbing, or the fMRIPrep folder."
+        )
+    discarded = number("NumberOfVolumesDiscardedByNonsteadyStatesDetector")
+    return Timing(
+        tr=tr,
+        start_time=number("StartTime") or 0.0,
+        discarded=None if discarded is None else int(discarded),
+        mean_fd=number("MeanFramewiseDisplacement"),
+        sidecars=tuple(used),
+    )
+
+
+def _frequency(metadata: dict[str, Any]) -> float | None:
+    """giga_connectome gives a frequency in Hz; others write the word "TR" there."""
+    value = metadata.get("SamplingFrequency")
+    return value if isinstance(value, int | float) else None

@@ -21,7 +21,7 @@ PATTERNS = {
     "statistic": r"_stat-([a-zA-Z0-9]+)",
 }
 # Entities that tell apart the files made from one scan.
-RENDERING = (
+DERIVED = (
     *("space", "cohort", "res", "den", "hemi", "desc", "atlas", "segmentation", "statistic"),
     *("label", "echo", "part", "suffix", "extension"),
 )
@@ -48,7 +48,7 @@ class BidsFile:
     @property
     def scan(self) -> Scan:
         """What all files of one acquisition share. Run numbers compare as integers."""
-        return frozenset(item for item in self.entities.items() if item[0] not in RENDERING)
+        return frozenset(item for item in self.entities.items() if item[0] not in DERIVED)
 
     @property
     def space(self) -> str | None:

@@ -1,5 +1,6 @@
-"""Looking at input files, so that their faults become one sentence."""
+"""Opening input files, so that a fault becomes one sentence, and knowing them again."""
 
+import hashlib
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -7,6 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from dreamr_bids.errors import InputError
+
+# Sizes past which an input is a mistake rather than a study.
+LIMITS = {"regions": 4096, "frames": 20_000, "classes": 100, "voxels": 100_000_000}
+
+
+def check_limit(what: str, count: int, owner: str, remedy: str) -> None:
+    """Refuse `owner` if it has more than the limit of `what`."""
+    if count > LIMITS[what]:
+        raise InputError(f"{owner} has {count} {what}, over the limit of {LIMITS[what]}; {remedy}.")
 
 
 def require(path: Path) -> None:
@@ -56,3 +66,13 @@ def stamps_of(paths: Iterable[Path]) -> list[tuple[str, int, int]]:
     """What changes when a file does, and is known without reading it."""
     files = [(path.name, path.stat()) for path in paths]
     return [(name, status.st_size, status.st_mtime_ns) for name, status in files]
+
+
+def digest(*parts: object) -> str:
+    """A short name for some content or settings.
+
+    Give it bytes, or strings, numbers, None and lists or tuples of these. Stored outputs hold
+    such digests, so the spelling of a class of ours must never enter one.
+    """
+    content = b"\0".join(part if isinstance(part, bytes) else repr(part).encode() for part in parts)
+    return hashlib.sha256(content).hexdigest()[:16]

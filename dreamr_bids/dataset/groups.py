@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from dreamr_bids.dataset.people import ID_COLUMNS, Sheet, find_column, header_of, read_column
+from dreamr_bids.dataset.participants import ID_COLUMNS, Sheet, find_column, header_of, read_column
 from dreamr_bids.dataset.runs import Run
 from dreamr_bids.dataset.tables import plain
 from dreamr_bids.errors import InputError

@@ -1,24 +1,26 @@
-"""What is predicted: the class of each run or event, with each participant's group."""
+"""From a data set's own tables to the table of samples."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from dreamr_bids.dataset.choices import default_column
-from dreamr_bids.dataset.classes import Spelling, is_continuous
-from dreamr_bids.dataset.columns import Column, read_source
+from dreamr_bids.dataset.columns import Column, default_column, read_source
 from dreamr_bids.dataset.events import Event
+from dreamr_bids.dataset.files import check_limit
 from dreamr_bids.dataset.groups import FAMILY, assign_groups, assign_units
 from dreamr_bids.dataset.layout import Dataset
-from dreamr_bids.dataset.limits import check_limit
-from dreamr_bids.dataset.people import ID_COLUMNS, read_participants
+from dreamr_bids.dataset.participants import ID_COLUMNS, read_covariates, read_participants
 from dreamr_bids.dataset.runs import Run
+from dreamr_bids.dataset.samples import Sample, SampleTable
+from dreamr_bids.dataset.spelling import Spelling, is_continuous
 from dreamr_bids.dataset.tables import plain
 from dreamr_bids.errors import InputError
 
 
 @dataclass(frozen=True)
 class Labels:
+    """What the tables say of each run, event and participant, and what there is to tell."""
+
     predict: str
     source: str  # participants, sessions, task, session or events
     classes: tuple[str, ...]
@@ -31,6 +33,28 @@ class Labels:
     notes: tuple[str, ...]
     other_events: dict[str, tuple[Event, ...]] = field(default_factory=dict)  # of no class
     unit_of: dict[str, str] = field(default_factory=dict)  # for those whose group is no unit
+    covariates: dict[str, dict[str, str]] = field(default_factory=dict)  # by name, then by run
+
+    def samples(self, runs: Iterable[Run]) -> SampleTable:
+        """A row for each of the runs' events, or for the run itself where it has none."""
+        rows = []
+        for run in runs:
+            group = self.group_of.get(run.subject, run.subject)
+            whole = Sample(
+                run.name,
+                run.subject,
+                group,
+                self.unit_of.get(run.subject, group),
+                self.of_run.get(run.name),
+                covariates={name: own.get(run.name) for name, own in self.covariates.items()},
+            )
+            events = [(event, event.label) for event in self.events.get(run.name, ())]
+            others = [(event, None) for event in self.other_events.get(run.name, ())]
+            rows += [
+                replace(whole, target=target, onset=event.onset, duration=event.duration)
+                for event, target in (*events, *others)
+            ] or [whole]
+        return SampleTable(rows)
 
 
 def read_labels(
@@ -79,6 +103,7 @@ def read_labels(
         group_by=group_by,
         group_of=group_of,
         unit_of=assign_units(people, group_by, group_of),
+        covariates=read_covariates(people, runs),
         excluded=tuple(excluded),
         failures=column.failures,
         notes=tuple(notes),

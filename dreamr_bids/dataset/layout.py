@@ -6,7 +6,7 @@ from pathlib import Path
 
 from dreamr_bids.dataset.entities import functional_files, list_names, list_subjects
 from dreamr_bids.dataset.files import read_json
-from dreamr_bids.dataset.renderings import kind_of
+from dreamr_bids.dataset.formats import is_regional, kind_of
 from dreamr_bids.errors import InputError
 
 PIPELINES = {
@@ -77,7 +77,7 @@ def _pipeline(folder: Path, *, named_by_user: bool = True) -> str | None:
         return None
     for subject in subjects[:PARTICIPANTS_TO_INSPECT]:
         if kinds := set(map(kind_of, functional_files(folder, subject))) - {None}:
-            return "timeseries" if kinds == {"series"} else "fmriprep"
+            return "timeseries" if all(map(is_regional, kinds)) else "fmriprep"
     return None
 
 

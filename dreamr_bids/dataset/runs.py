@@ -5,16 +5,20 @@ from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
-from dreamr_bids.dataset import renderings
-from dreamr_bids.dataset.companions import find_confounds, find_mask, find_outliers, find_sidecars
+from dreamr_bids.dataset import spaces
+from dreamr_bids.dataset.companions import (
+    find_confounds,
+    find_mask,
+    find_outliers,
+    find_sidecars,
+    read_timing,
+)
 from dreamr_bids.dataset.entities import BidsFile, Inheritance, Scan, list_files, parse
 from dreamr_bids.dataset.files import require
-from dreamr_bids.dataset.filters import Filters, passes, read_filters
+from dreamr_bids.dataset.formats import AROMA, FORMATS, is_regional, kind_of
 from dreamr_bids.dataset.layout import SERIES_PIPELINES, Dataset
-from dreamr_bids.dataset.renderings import AROMA, kind_of, list_places, place_of
-from dreamr_bids.dataset.scans import by_scan, select_scans
-from dreamr_bids.dataset.spaces import describe
-from dreamr_bids.dataset.timing import read_timing
+from dreamr_bids.dataset.selection import Filters, by_scan, passes, read_filters, select_scans
+from dreamr_bids.dataset.spaces import describe, domain_of, list_domains
 from dreamr_bids.errors import InputError
 
 
@@ -26,7 +30,7 @@ class Run:
     subject: str
     session: str | None
     task: str | None
-    kind: str  # nifti, cifti, gifti or series
+    kind: str  # a name in FORMATS
     files: tuple[Path, ...]  # left and right hemisphere for gifti, else one file
     space: str | None
     tr: float
@@ -39,6 +43,11 @@ class Run:
     raw_bold: Path | None = None
     discarded: int | None = None
     mean_fd: float | None = None
+
+    @property
+    def regional(self) -> bool:
+        """Whether another program has parcellated and denoised it."""
+        return is_regional(self.kind)
 
     @property
     def sources(self) -> tuple[Path, ...]:
@@ -71,17 +80,17 @@ def find_runs(dataset: Dataset, query: Query) -> Found:
     filters = read_filters(query.filter_file)
     scans, notes = select_scans(dataset, query.participants, query.sessions, query.tasks, filters)
     signals = _signal_files(dataset, query, scans, filters)
-    usable = renderings.in_space(signals, query.space) if query.space else signals
+    usable = spaces.in_space(signals, query.space) if query.space else signals
     if dataset.pipeline in SERIES_PIPELINES:
-        usable = renderings.of_atlas(usable, query.atlas)
+        usable = spaces.of_atlas(usable, query.atlas)
     elif not query.any_space:
         given = bool(query.space or "space" in filters)
-        usable = renderings.servable(usable, query.atlas, space_given=given)
-    place = renderings.best_place(usable)
-    if others := set(map(place_of, signals)) - {place}:
-        notes.append(f"Using the runs in {describe(*place)}, not those in {list_places(others)}.")
+        usable = spaces.fitting_atlas(usable, query.atlas, space_given=given)
+    domain = spaces.best_domain(usable)
+    if others := set(map(domain_of, signals)) - {domain}:
+        notes.append(f"Using the runs in {describe(*domain)}, not those in {list_domains(others)}.")
 
-    chosen = by_scan([file for file in usable if place_of(file) == place])
+    chosen = by_scan([file for file in usable if domain_of(file) == domain])
     inherited = (Inheritance(dataset.derivatives), Inheritance(dataset.raw))
     runs, failures = [], {}
     for scan, files in scans.items():
@@ -89,13 +98,13 @@ def find_runs(dataset: Dataset, query: Query) -> Found:
         try:
             if scan not in chosen:
                 raise InputError(
-                    f"It has no data in {describe(*place)} like the other runs; finish its "
+                    f"It has no data in {describe(*domain)} like the other runs; finish its "
                     "preprocessing, or choose a --space that all runs have."
                 )
-            best = renderings.best_files(chosen[scan])
+            best = spaces.best_files(chosen[scan])
             name = best[0].run_name
             mask, confounds = find_mask(best[0], files), find_confounds(best[0], files)
-            if confounds is None and place[0] != "series" and query.denoise != "none":
+            if confounds is None and not is_regional(domain[0]) and query.denoise != "none":
                 raise InputError(
                     "It has no confounds table, so fMRIPrep stopped early or ran at a lower "
                     "level; rerun it with --level full, or pass --denoise none."
@@ -121,7 +130,7 @@ def read_run(bold: Path, mask: Path | None, confounds: Path | None) -> Run:
         )
     siblings = [other for other in list_files(file.path.parent) if other.scan == file.scan]
     twins = [f for f in siblings if kind_of(f) == "gifti" and f.run_name == file.run_name]
-    best = renderings.best_files(twins) if kind_of(file) == "gifti" else (file,)
+    best = spaces.best_files(twins) if kind_of(file) == "gifti" else (file,)
     mask, confounds = (path.absolute() if path else None for path in (mask, confounds))
     return _assemble(best, siblings, mask, confounds, Inheritance(None), Inheritance(None))
 
@@ -131,7 +140,7 @@ def _signal_files(
 ) -> list[BidsFile]:
     series = dataset.pipeline in SERIES_PIPELINES
     aroma = query.denoise == "ica_aroma" and not series
-    kinds = ("series",) if series else ("nifti", "cifti", "gifti")
+    kinds = [name for name, each in FORMATS.items() if each.regional == series]
     files = [file for own in scans.values() for file in own if kind_of(file) in kinds]
     files = [file for file in files if (file.get("desc") == AROMA) == aroma]
     if kept := [file for file in files if passes(file, filters)]:
@@ -156,7 +165,7 @@ def _assemble(
     raw: Inheritance,
 ) -> Run:
     data = best[0]
-    series = kind_of(data) == "series"
+    series = is_regional(kind_of(data))
     own, of_bold = find_sidecars(data, files)
     inherited = (path for root in (derived, raw) for path in root.find(data, "bold", ".json"))
     timing = read_timing(data.path, own, chain(of_bold, inherited), series=series)

@@ -3,7 +3,7 @@
 import csv
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -65,8 +65,12 @@ def plain(name: str) -> str:
     return re.sub(r"[\s_-]", "", name.casefold())
 
 
-def read_table(path: Path, keys: Sequence[str]) -> Table:
-    """Read the table whose header is the first line that has one of the columns `keys`."""
+def read_table(path: Path, keys: Sequence[str], literal: Collection[str] = ()) -> Table:
+    """Read the table whose header is the first line that has one of the columns `keys`.
+
+    The `literal` cells are values, though they may look like a missing one.
+    """
+    missing = set(MISSING) - {cell.casefold() for cell in literal}
     with reading(path):
         lines = [f"{line}\n" for line in path.read_text(encoding="utf-8-sig").split("\n")]
         start, delimiter = _find_header(path, lines, keys)
@@ -85,7 +89,7 @@ def read_table(path: Path, keys: Sequence[str]) -> Table:
                 )
             if any(row) and row != header:
                 row += ("",) * len(header)
-                rows.append(tuple("" if c.casefold() in MISSING else c for c in row[: len(header)]))
+                rows.append(tuple("" if c.casefold() in missing else c for c in row[: len(header)]))
     return Table(path, header, tuple(rows))
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 from nilearn.datasets import load_mni152_gm_mask
 from sklearn.cluster import KMeans
 
-from dreamr_bids.dataset.atomic import replacing, write_text
+from dreamr_bids.atomic import replacing, write_text
 from dreamr_bids.demo.planted import CLASSES, TR, PlantedCohort
 
 SPACE = "MNI152NLin2009cAsym"

@@ -1,9 +1,11 @@
-"""Regional series of a simulated cohort whose two classes differ in known ways."""
+"""A simulated cohort whose two classes differ in known ways, and how well maps recover those."""
 
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from scipy.signal import lfilter
+from sklearn.metrics import roc_auc_score
 
 TR = 2.0
 NETWORKS = 6
@@ -69,6 +71,46 @@ def plant(
     return PlantedCohort(
         np.array(scans, np.float32), labels, networks, connectivity, responds, response
     )
+
+
+@dataclass(frozen=True)
+class Recovery:
+    edges: float  # ROC area for the planted edges against all others
+    regions: float  # and for the regions that take part in them
+    signs: float  # the share of planted edges that change in the planted direction
+    response: float  # the correlation of the responding regions' change with the planted response
+
+
+@dataclass(frozen=True)
+class Flags:
+    planted: int  # edges
+    found: int  # of those, flagged with the right sign
+    false: int  # all other flags
+
+
+def score(
+    cohort: PlantedCohort, changes: np.ndarray, fc_changes: np.ndarray, signs: np.ndarray
+) -> Recovery:
+    """Score (scans, time, regions) changes and their (scans, regions, regions) changes in FC.
+
+    `signs` is 1 for a change towards the second class, and -1 for one towards the first.
+    """
+    upper = np.triu_indices(len(cohort.networks), 1)
+    truth, found = cohort.connectivity[upper], np.tensordot(signs, fc_changes, 1)[upper]
+    response = np.tensordot(signs, changes, 1)[:, cohort.responding].mean(1)
+    return Recovery(
+        edges=roc_auc_score(truth != 0, np.abs(found)),
+        regions=roc_auc_score(cohort.regions, np.sqrt(np.square(changes).mean(1)).mean(0)),
+        signs=float((np.sign(found) == np.sign(truth))[truth != 0].mean()),
+        response=float(np.corrcoef(response, cohort.response)[0, 1]),
+    )
+
+
+def count_flags(cohort: PlantedCohort, edges: pd.DataFrame) -> Flags:
+    """Hold the flags in the group level's table of edges against the planted ones."""
+    truth = np.sign(cohort.connectivity[np.triu_indices(len(cohort.networks), 1)])
+    found = int((edges["flagged"] & (np.sign(edges["effect"]) == truth)).sum())
+    return Flags(int(np.count_nonzero(truth)), found, int(edges["flagged"].sum()) - found)
 
 
 def slow_noise(frames: int, columns: int, rng: np.random.Generator) -> np.ndarray:

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from dreamr_bids import __version__
-from dreamr_bids.dataset.atomic import write_text
 from dreamr_bids.dataset.files import read_if_there, read_json
 from dreamr_bids.dataset.layout import Dataset
+from dreamr_bids.derivatives.store import Output, write
 from dreamr_bids.errors import InputError
 
 GENERATOR = {"Name": "dreamr", "Version": __version__}
@@ -51,6 +51,6 @@ def write_description(out_dir: Path, dataset: Dataset) -> None:
             f"{path} is not as BIDS has it; make GeneratedBy a list of objects, each with a Name, "
             "and DatasetLinks an object."
         ) from error
-    write_text(path, json.dumps(description, indent=2, ensure_ascii=False) + "\n")
-    lines = read_if_there(ignored).splitlines()
-    write_text(ignored, "\n".join(dict.fromkeys([*IGNORED, *lines])) + "\n")
+    lines = dict.fromkeys([*IGNORED, *read_if_there(ignored).splitlines()])
+    text = json.dumps(description, indent=2, ensure_ascii=False)
+    write([Output(path, text + "\n"), Output(ignored, "\n".join(lines) + "\n")], out_dir)

@@ -1,136 +1,230 @@
-"""The files and sidecars of one run's explanation."""
+"""One run's explanation by one method in one direction: what its files hold."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 import torch
+from pydantic import Field
 
-from dreamr_bids.dataset.outputs import Product, image_products, output_path
-from dreamr_bids.derivatives.records import Provenance
-from dreamr_bids.derivatives.sampling import SampledRun
-from dreamr_bids.derivatives.series import Extraction, source_uri
+from dreamr_bids.dataset.files import digest
+from dreamr_bids.dataset.samples import Sample, Value
+from dreamr_bids.derivatives.names import extended, run_stem, source_uri
+from dreamr_bids.derivatives.samples import SampledRun, Window
+from dreamr_bids.derivatives.store import (
+    Output,
+    Provenance,
+    Sidecar,
+    fingerprint,
+    image_outputs,
+    read_current,
+)
 from dreamr_bids.derivatives.tables import format_matrix
-from dreamr_bids.explain.explainer import Explanation
+from dreamr_bids.explain.explainer import Explanation, regional_change
 from dreamr_bids.explain.metrics import distances
-from dreamr_bids.signals.paint import paint
-from dreamr_bids.signals.samples import Sample
+from dreamr_bids.models.card import Card
+from dreamr_bids.models.decoding.judge import Judge
+from dreamr_bids.records import Record
+from dreamr_bids.signals.images import Images
 
 SD = "standard deviations of the regional signal"
+COUNTERFACTUAL = "desc-counterfactual_timeseries.tsv"
 
 
-@dataclass(frozen=True)
-class Explained:
-    sample: Sample
-    result: Explanation
-    verdicts: tuple[int, int]  # the judge's class before and after
+class ChangeSidecar(Sidecar):
+    """Of every file of an explanation. The optional fields are given where they apply."""
+
+    sources: list[str]
+    method: str
+    target_class: str
+    flipped: bool
+    units: str
+    repetition_time: float | None = None
+    start_time: float | None = None
+    epoch_window: Window | None = None
+    frames_per_epoch: int | None = None
+    onsets: list[float] | None = None
 
 
-def explanation_products(
-    sampled: SampledRun,
-    explained: Sequence[Explained],
-    provenance: Provenance,
-    extraction: Extraction,
-) -> list[Product]:
-    """The products for a whole scan, or for all the epochs of a run that have one target."""
-    run, names, first = sampled.run, extraction.atlas.names, explained[0].result
-    changes = [each.result.difference.numpy() for each in explained]
-    change = sampled.view.change_of_run([each.sample for each in explained], changes)
-    original = torch.from_numpy(sampled.series.values)
-    whole = replace(first, original=original, counterfactual=original + torch.from_numpy(change))
+class SampleResult(Record):
+    """Of one epoch, or of a whole scan."""
+
+    onset: float | None = None
+    true_class: Value | None
+    predicted_class: Value | None
+    flipped: bool
+    probability_before: float
+    probability_after: float
+    proximity: float
+    # A run's epochs have no common value of the rest.
+    class_probabilities_before: dict[str, float] | None = None
+    class_probabilities_after: dict[str, float] | None = None
+    judge_before: str | None = None
+    judge_after: str | None = None
+    scale: float | None = None
+    sparsity: float = math.nan
+    proximity_fc: float | None = Field(default=None, alias="ProximityFC")
+    sparsity_fc: float | None = Field(default=None, alias="SparsityFC")
+
+
+class CounterfactualSidecar(Provenance, SampleResult, ChangeSidecar):
+    repetition_time: float
+    start_time: float
+    epochs: list[SampleResult] | None = None
+    fold: int
+    seed: int
+    predict: str
+    atlas: str
+    model: str
+    series_digest: str
+
+
+@dataclass(frozen=True, eq=False)
+class Question:
+    """Everything that decides an explanation."""
+
+    sampled: SampledRun
+    predicted: Sequence[Value]  # for each of its samples
+    direction: str
+    method: str
+    card: Card
+    fold: int
+    seed: int
+    labels: str  # the run's digest in the table of samples
+
+    @cached_property
+    def rows(self) -> list[int]:
+        """Those of the samples that do not lie in the direction already."""
+        headings = map(self.card.target.headings, self.predicted)
+        return [row for row, own in enumerate(headings) if self.direction in own]
+
+    @property
+    def inputs(self) -> tuple[object, ...]:
+        data = digest(self.sampled.series.sidecar.digest, self.labels)
+        return self.card.weights, self.method, self.direction, self.seed, data
+
+    @property
+    def entities(self) -> str:
+        target = self.card.target.labels_of_directions[self.direction]
+        return f"atlas-{self.card.atlas.label}_method-{self.method}_target-{target}"
+
+    def path(self, out_dir: Path, ending: str = COUNTERFACTUAL) -> Path:
+        return extended(run_stem(out_dir, self.sampled.series.run), f"{self.entities}_{ending}")
+
+    def is_answered(self, out_dir: Path) -> bool:
+        return read_current(self.path(out_dir), CounterfactualSidecar, self.inputs) is not None
+
+
+def explanation_outputs(
+    question: Question,
+    answers: Sequence[Explanation],
+    judge: Judge,
+    paint: Callable[[np.ndarray], Images],
+    out_dir: Path,
+) -> list[Output]:
+    """The files for a whole scan, or for all the epochs of a run that have one direction."""
+    sampled, series, card = question.sampled, question.sampled.series, question.card
+    samples = [sampled.samples[row] for row in question.rows]
+    predicted = [question.predicted[row] for row in question.rows]
+    changes = [each.difference.numpy() for each in answers]
+    change = sampled.resampled.change_of_run([sampled.spans[row] for row in question.rows], changes)
+    original = torch.from_numpy(series.values)
+    whole = replace(answers[0], original=original, counterfactual=original + torch.tensor(change))
+
     common: dict[str, Any] = {
-        "Sources": [source_uri(extraction.path(run), "")],
-        "Method": provenance.method,
-        "TargetClass": provenance.target,
-        "Flipped": all(each.result.flipped for each in explained),
+        "sources": [source_uri(series.path, "")],
+        "method": question.method,
+        "target_class": question.direction,
+        "flipped": all(each.flipped for each in answers),
+        "units": SD,
     }
-    if first.epoch:
-        common |= {"EpochWindow": provenance.card.epoch_window, "FramesPerEpoch": len(changes[0])}
-    timing = {key: sampled.series.sidecar[key] for key in ("RepetitionTime", "StartTime")}
+    if whole.epoch:
+        common |= {"epoch_window": card.epoch_window, "frames_per_epoch": len(changes[0])}
+    timing = series.sidecar.model_dump(include={"repetition_time", "start_time"})
 
-    def table(desc: str, suffix: str, values: np.ndarray, about: str, **more: Any) -> Product:
-        sidecar = common | {"Description": about, "Units": SD} | more
-        return Product(
-            provenance.entities(run, desc, suffix), format_matrix(values, names), sidecar
-        )
+    def table(ending: str, values: np.ndarray, about: str, **more: Any) -> Output:
+        sidecar = ChangeSidecar(description=about, **common | more)
+        text = format_matrix(values, series.regions)
+        return Output(question.path(out_dir, f"desc-{ending}.tsv"), text, sidecar)
 
-    products = [
-        table("explanation", "timeseries", change, "Counterfactual minus original.", **timing),
+    outputs = [
+        table("explanation_timeseries", change, "Counterfactual minus original.", **timing),
         table(
-            "fcdiff",
-            "relmat",
+            "fcdiff_relmat",
             whole.fc_difference.numpy(),
             "Pearson FC of the counterfactual minus the original's; n/a for a missing region.",
-            Units="correlation",
+            units="correlation",
         ),
     ]
-    regional, summary = whole.regional.numpy(), "The root-mean-square change over the scan."
-    if first.epoch:
-        regional, summary = np.mean(changes, axis=(0, 1)), "The signed mean change over the epochs."
-        products.append(
+    regional, about = whole.regional.numpy(), "The root-mean-square change over the scan."
+    if whole.epoch:
+        stacked, about = np.concatenate(changes), "The signed mean change over the epochs."
+        regional = regional_change(stacked, signed=True)
+        outputs.append(
             table(
-                "epochs",
-                "timeseries",
-                np.concatenate(changes),
+                "epochs_timeseries",
+                stacked,
                 "The change of each epoch, one after another in the order of Onsets.",
-                Onsets=[each.sample.onset for each in explained],
-                RepetitionTime=sampled.view.tr,
+                onsets=[sample.onset for sample in samples],
+                repetition_time=sampled.resampled.tr,
             )
         )
-    products += image_products(
-        provenance.entities(run, "explanation", "boldmap"),
-        paint(regional, extraction.atlas, run),
-        common | {"Description": summary, "Units": SD},
+    outputs += image_outputs(
+        run_stem(out_dir, series.run),
+        f"{question.entities}_desc-explanation_boldmap",
+        paint(regional),
+        ChangeSidecar(description=about, **common),
     )
-    last = table(
-        "counterfactual",
-        "timeseries",
-        whole.counterfactual.numpy(),
-        "The series, changed so that the classifier assigns it to the target class.",
-        **timing,
-        **_results(explained, provenance.card.classes),
-        Fold=provenance.fold,
-        Seed=provenance.seed,
-        Predict=provenance.card.predict,
-        Atlas=provenance.card.atlas.label,
-        Model=provenance.card.weights,
-        SeriesDigest=sampled.series.digest,
-        Fingerprint=provenance.fingerprint,
+    results = [_result(*each, judge) for each in zip(samples, predicted, answers, strict=True)]
+    sidecar = CounterfactualSidecar(
+        description="The series, changed so that the classifier assigns it to the target class.",
+        **common | timing | (_pooled(results) if whole.epoch else _given(results[0])),
+        fold=question.fold,
+        seed=question.seed,
+        predict=card.predict,
+        atlas=card.atlas.label,
+        model=card.weights,
+        series_digest=series.sidecar.digest,
+        fingerprint=fingerprint(question.inputs),
     )
-    products.append(last)
-    last.sidecar["Files"] = [output_path(extraction.out_dir, p.entities).name for p in products]
-    return products
+    text = format_matrix(whole.counterfactual.numpy(), series.regions)
+    return [*outputs, Output(question.path(out_dir), text, sidecar)]
 
 
-def _results(explained: Sequence[Explained], classes: Sequence[str]) -> dict[str, Any]:
-    """A scan's results. For epochs: each one's, and their mean or the class that all share."""
-    rows = [_result(each, classes) for each in explained]
-    if not explained[0].result.epoch:
-        return rows[0]
-    pooled: dict[str, Any] = {}
-    for key in ("TrueClass", "PredictedClass"):
-        values = {row[key] for row in rows}
-        pooled[key] = values.pop() if len(values) == 1 else None
-    for key in ("ProbabilityBefore", "ProbabilityAfter", "Proximity"):
-        pooled[key] = fmean(row[key] for row in rows)
-    epochs = [{"Onset": e.sample.onset} | row for e, row in zip(explained, rows, strict=True)]
-    return pooled | {"Epochs": epochs}
+def _result(sample: Sample, predicted: Value, answer: Explanation, judge: Judge) -> SampleResult:
+    names = judge.target.directions
+    before, after = judge.verdicts(answer.original, answer.counterfactual, answer.target)
+    epoch: dict[str, Any] = {"onset": sample.onset} if answer.epoch else {}
+    return SampleResult(
+        true_class=sample.target,
+        predicted_class=predicted,
+        flipped=answer.flipped,
+        probability_before=float(answer.before[answer.target]),
+        probability_after=float(answer.after[answer.target]),
+        class_probabilities_before=dict(zip(names, answer.before.tolist(), strict=True)),
+        class_probabilities_after=dict(zip(names, answer.after.tolist(), strict=True)),
+        judge_before=names[before],
+        judge_after=names[after],
+        scale=answer.scale,
+        **epoch | distances(answer),
+    )
 
 
-def _result(each: Explained, classes: Sequence[str]) -> dict[str, Any]:
-    result = each.result
-    return {
-        "TrueClass": each.sample.label,
-        "PredictedClass": classes[result.predicted],
-        "Flipped": result.flipped,
-        "ProbabilityBefore": float(result.before[result.target]),
-        "ProbabilityAfter": float(result.after[result.target]),
-        "ClassProbabilitiesBefore": dict(zip(classes, result.before.tolist(), strict=True)),
-        "ClassProbabilitiesAfter": dict(zip(classes, result.after.tolist(), strict=True)),
-        "JudgeBefore": classes[each.verdicts[0]],
-        "JudgeAfter": classes[each.verdicts[1]],
-        "Scale": result.scale,
-        **distances(result),
-    }
+def _given(result: SampleResult) -> dict[str, Any]:
+    return result.model_dump(exclude_unset=True)
+
+
+def _pooled(epochs: list[SampleResult]) -> dict[str, Any]:
+    """Each epoch's results, and their mean or the class that all share."""
+    pooled: dict[str, Any] = {"epochs": epochs}
+    for name in ("true_class", "predicted_class"):
+        values = {getattr(each, name) for each in epochs}
+        pooled[name] = values.pop() if len(values) == 1 else None
+    for name in ("probability_before", "probability_after", "proximity"):
+        pooled[name] = fmean(getattr(each, name) for each in epochs)
+    return pooled

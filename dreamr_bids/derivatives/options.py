@@ -1,13 +1,9 @@
 """What workflows are told. These are plain frozen values, and load no torch."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from dreamr_bids.dataset.labels import Labels
-from dreamr_bids.dataset.runs import Run
-from dreamr_bids.models.presets import CLASSIFIERS
-from dreamr_bids.signals.samples import default_window
 
 
 @dataclass(frozen=True)
@@ -21,17 +17,6 @@ class Training:
     atlas_option: str | None = None  # lets later jobs leave --atlas out
     checkpoints: Path | None = None  # where training resumes from after a kill
 
-    @property
-    def own_classifier(self) -> bool:
-        return self.classifier not in CLASSIFIERS
-
-    def time_scale(self, runs: Sequence[Run]) -> tuple[float, tuple[float, float] | None]:
-        """The model's TR, which is the longest, and its epoch window if events are predicted."""
-        tr = max(run.tr for run in runs)
-        if self.labels.source != "events":
-            return tr, None
-        return tr, self.epoch_window or default_window(self.labels.events, tr)
-
 
 @dataclass(frozen=True)
 class Explaining:
@@ -41,13 +26,13 @@ class Explaining:
     classifier: str | None = None  # the user's own, which a model folder never loads by itself
     seed: int = 0
     batch_size: int | None = None
+    participants: tuple[str, ...] = ()  # without "sub-"; by default, all
 
 
 @dataclass(frozen=True)
 class Grouping:
     labels: Labels
     methods: tuple[str, ...] = ()  # by default, all that have explanations
-    sites: dict[str, str] = field(default_factory=dict)  # by participant, without "sub-"
     left_out: dict[str, str] = field(default_factory=dict)  # runs to list in the report, and why
     targets: tuple[str, ...] = ()  # by default, all that have explanations
     classifier: str | None = None  # the user's own, for its verdict on runs without an explanation

@@ -1,1 +1,10 @@
-"""Counterfactual explanations and their metrics. Works on tensors alone."""
+"""Counterfactuals: the methods, the search for their size, and their metrics. Tensors only."""
+
+from dreamr_bids.lazy import public_names
+
+__all__, __getattr__ = public_names(
+    __name__,
+    explainer=["Explainer", "Explanation", "find_method"],
+    metrics=["Summary", "agreement", "distances", "plausibility", "stability"],
+    problem=["Method", "Problem"],
+)

@@ -4,7 +4,9 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import import_module
+from typing import TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,10 +14,13 @@ from dreamr_bids.errors import InputError
 from dreamr_bids.explain.methods import NAMES
 from dreamr_bids.explain.problem import Method, Problem
 from dreamr_bids.explain.search import search
+from dreamr_bids.models.decoding.prediction import BATCH_FRAMES, Classifier, batches
+from dreamr_bids.models.diffusion.prior import Prior
 from dreamr_bids.models.features import connectivity, present
-from dreamr_bids.models.prediction import BATCH_FRAMES, Classifier, batches
-from dreamr_bids.models.priors import Priors
 from dreamr_bids.models.randomness import stream
+from dreamr_bids.models.targets import Target
+
+Array = TypeVar("Array", Tensor, np.ndarray)
 
 MOST_FRAMES = 120_000  # in one batch; it keeps the attention blocks within a CUDA grid
 
@@ -26,8 +31,8 @@ class Explanation:
 
     original: Tensor
     counterfactual: Tensor
-    target: int
-    before: Tensor  # the probability of each class
+    target: int  # the position of the direction that it was headed in, such as a class
+    before: Tensor  # the probability of each direction
     after: Tensor
     scale: float
     epoch: bool
@@ -53,22 +58,30 @@ class Explanation:
 
     @property
     def regional(self) -> Tensor:
-        """The signed mean change of an epoch; the root-mean-square change of a whole scan."""
-        return self.difference.mean(0) if self.epoch else self.difference.square().mean(0).sqrt()
+        return regional_change(self.difference, signed=self.epoch)
+
+
+def regional_change(change: Array, *, signed: bool) -> Array:
+    """Each region's mean change, which suits epochs, or else its root-mean-square change.
+
+    A whole scan is z-scored before and after, and so has no mean change.
+    """
+    return change.mean(0) if signed else (change**2).mean(0) ** 0.5
 
 
 @dataclass(frozen=True)
 class Explainer:
-    """A classifier, the priors, and the margin typical of each class's real scans."""
+    """A classifier of a target, the prior, and the margin typical of real scans."""
 
     classifier: Classifier
-    priors: Priors
-    typical: Tensor  # (classes,)
+    prior: Prior
+    target: Target
+    typical: Tensor  # (directions,)
 
     def explain(
         self,
         samples: Sequence[Tensor],
-        targets: Sequence[int],
+        directions: Sequence[int],
         names: Sequence[str],
         method: str | Method = "dreamr",
         seed: int = 0,
@@ -88,7 +101,7 @@ class Explainer:
             noise = [
                 torch.randn(scans.shape[1:], generator=stream(seed, names[row])) for row in rows
             ]
-            wanted = torch.tensor([targets[row] for row in rows])
+            wanted = torch.tensor([directions[row] for row in rows])
             try:
                 solved = self._solve(scans, wanted, torch.stack(noise), chosen)
             except torch.OutOfMemoryError as error:
@@ -105,28 +118,32 @@ class Explainer:
 
     def _frames_at_once(self) -> int:
         """On a CPU, what stays in the cache; on a GPU, what half the free memory holds."""
-        device, sizes = self.priors.gaussian.basis.device, self.priors.preset.classifier
+        device, sizes = self.prior.gaussian.basis.device, self.prior.preset.classifier
         if device.type != "cuda":
             return BATCH_FRAMES
-        per_frame = 256 * (
-            self.priors.regions + len(sizes.fringes) * sizes.heads * sizes.head_width
-        )
+        per_frame = 256 * (self.prior.regions + len(sizes.fringes) * sizes.heads * sizes.head_width)
         return min(MOST_FRAMES, torch.cuda.mem_get_info(device)[0] // 2 // per_frame)
 
     @torch.no_grad()
     def _solve(
-        self, scans: Tensor, targets: Tensor, noise: Tensor, method: Method
+        self, scans: Tensor, directions: Tensor, noise: Tensor, method: Method
     ) -> list[Explanation]:
-        device = self.priors.gaussian.basis.device
+        device = self.prior.gaussian.basis.device
+        originals, heading = scans.to(device), directions.to(device)
+        outputs = self.classifier(originals)
+        goals = self.target.goals(outputs, heading)
         problem = Problem(
-            scans.to(device), targets.to(device), noise.to(device), self.classifier, self.priors
+            originals, goals, noise.to(device), self.classifier, self.prior, self.target
         )
-        found, scales = search(problem, method, self.typical.to(device)[problem.targets])
-        before, after = (self.classifier(x).softmax(1).cpu() for x in (problem.scans, found))
-        made, wanted, used = found.cpu(), targets.tolist(), scales.tolist()
+        found, scales = search(problem, method, self.typical.to(device)[heading])
+        before, after = (
+            self.target.probabilities(each, goals).cpu()
+            for each in (outputs, self.classifier(found))
+        )
+        made, wanted, used = found.cpu(), directions.tolist(), scales.tolist()
         return [
             Explanation(
-                scans[n], made[n], wanted[n], before[n], after[n], used[n], self.priors.epochs
+                scans[n], made[n], wanted[n], before[n], after[n], used[n], self.prior.epochs
             )
             for n in range(len(scans))
         ]

@@ -1,6 +1,12 @@
-"""How good explanations are. Every metric is over held-out samples, failures included."""
+"""How good explanations are. The console, the reports and the benchmarks all count from here.
 
-from collections.abc import Sequence
+Every metric is over held-out samples, failures included.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from statistics import fmean
 
 import numpy as np
 import torch
@@ -8,12 +14,56 @@ from torch import Tensor
 from torch.nn import functional
 
 from dreamr_bids.explain.explainer import Explanation
-from dreamr_bids.explain.tally import Result
-from dreamr_bids.models.features import class_features, connectivity, edges
-from dreamr_bids.models.judge import Judge
+from dreamr_bids.models.decoding.judge import Judge
+from dreamr_bids.models.features import class_features, connectivity, edges, present
 
 FRECHET_COMPONENTS = 8  # of FC, and as many of the spectrum
 SPECTRAL_BANDS = 4
+LARGEST_R = 1 - 1e-6
+
+
+@dataclass(frozen=True)
+class Result:
+    """What one explanation adds to a `Summary`."""
+
+    flipped: bool
+    judged_before: bool  # whether the judge assigned the original to the target
+    judged_after: bool
+    proximity: float
+    sparsity: float
+
+    @classmethod
+    def of(
+        cls, flipped: bool, verdicts: Sequence[object], target: object, **sizes: float
+    ) -> "Result":
+        """From the judge's verdicts before and after, spelt as the target is."""
+        return cls(flipped, verdicts[0] == target, verdicts[1] == target, **sizes)
+
+
+@dataclass(frozen=True)
+class Summary:
+    count: int
+    flip_rate: float
+    transfer: float  # among those that the judge did not assign to the target before; else NaN
+    proximity: float
+    sparsity: float
+
+    @classmethod
+    def of(cls, results: Iterable[Result]) -> "Summary":
+        results = list(results)
+        return cls(
+            len(results),
+            known_mean(each.flipped for each in results),
+            known_mean(each.judged_after for each in results if not each.judged_before),
+            known_mean(each.proximity for each in results),
+            known_mean(each.sparsity for each in results),
+        )
+
+
+def known_mean(values: Iterable[float]) -> float:
+    """The mean of those that are not NaN, and NaN if there are none."""
+    known = [value for value in values if math.isfinite(value)]
+    return fmean(known) if known else math.nan
 
 
 def distances(explanation: Explanation) -> dict[str, float]:
@@ -34,15 +84,20 @@ def distances(explanation: Explanation) -> dict[str, float]:
 
 
 def result_of(explanation: Explanation, judge: Judge) -> Result:
-    """What a `Tally` counts towards the flip rate, transfer and proximity."""
-    before, after = judge.verdicts(explanation.original, explanation.counterfactual)
-    target, proximity = explanation.target, float(explanation.difference.square().mean())
-    return Result(explanation.flipped, before == target, after == target, proximity)
+    sizes, target = distances(explanation), explanation.target
+    return Result.of(
+        explanation.flipped,
+        judge.verdicts(explanation.original, explanation.counterfactual, target),
+        target,
+        proximity=sizes["Proximity"],
+        sparsity=sizes["Sparsity"],
+    )
 
 
 def class_pairs(explanations: Sequence[Explanation]) -> set[tuple[int, int]]:
     """The pairs of classes that were turned into each other, the lower position first."""
-    return {(min(e.predicted, e.target), max(e.predicted, e.target)) for e in explanations}
+    flipped = (each for each in explanations if each.flipped)
+    return {(min(e.predicted, e.target), max(e.predicted, e.target)) for e in flipped}
 
 
 def correlation(first: Tensor | np.ndarray, second: Tensor | np.ndarray) -> float:
@@ -60,35 +115,58 @@ def stability(first: Sequence[Explanation], second: Sequence[Explanation]) -> fl
     return float(torch.tensor([correlation(a.difference, b.difference) for a, b in pairs]).mean())
 
 
-def signed_map(explanations: Sequence[Explanation], first: int, second: int) -> Tensor:
-    """The mean change that turns class `first` into `second`, in FC edges or an epoch's levels.
+def fisher_connectivity(scan: np.ndarray, missing: np.ndarray) -> np.ndarray:
+    """Fisher's z between regions; 0 on the diagonal, and for a missing region."""
+    centred = scan - scan.mean(0)
+    scores = centred / np.where(missing, np.inf, np.linalg.norm(centred, axis=0))
+    z = np.arctanh((scores.T @ scores).clip(-LARGEST_R, LARGEST_R))
+    np.fill_diagonal(z, 0)
+    return z
 
-    Changes in the opposite direction count with the opposite sign.
+
+def map_features(sample: Tensor, epochs: bool) -> Tensor:
+    """What a cohort's map is made of: a scan's edges in Fisher's z, or an epoch's mean levels."""
+    if epochs:
+        return sample.mean(0)
+    return edges(torch.from_numpy(fisher_connectivity(sample.numpy(), ~present(sample)[0].numpy())))
+
+
+def pooling_weights(back: bool, forth: bool) -> tuple[float, float]:
+    """Of the mean changes into a contrast's first and second side, of which one may be absent.
+
+    They count alike, with opposite signs, however many samples each has.
     """
-    changes = [
-        (1 if each.target == second else -1)
-        * (
-            class_features(each.counterfactual, each.epoch)
-            - class_features(each.original, each.epoch)
-        )
-        for each in explanations
-        if {each.predicted, each.target} == {first, second}
-    ]
-    return torch.stack(changes).mean(0)
+    return -back / (back + forth), forth / (back + forth)
+
+
+def signed_map(explanations: Sequence[Explanation], first: int, second: int) -> Tensor:
+    """The change in `map_features` that turns class `first` into `second`.
+
+    As at the group level, attempts that did not flip are no part of a map.
+    """
+    changes: dict[int, list[Tensor]] = {first: [], second: []}
+    for each in explanations:
+        if each.flipped and {each.predicted, each.target} == {first, second}:
+            after, before = (
+                map_features(x, each.epoch) for x in (each.counterfactual, each.original)
+            )
+            changes[each.target].append(after - before)
+    weights = pooling_weights(bool(changes[first]), bool(changes[second]))
+    pairs = zip(weights, changes.values(), strict=True)
+    return torch.stack([w * torch.stack(own).mean(0) for w, own in pairs if own]).sum(0)
 
 
 def agreement(explanations: Sequence[Explanation], features: Tensor, labels: Tensor) -> float:
-    """The correlation of the signed map with the real difference in `class_features`, averaged
-    over the pairs of classes that were explained.
+    """The correlation of the signed map with the class difference in real samples' `map_features`,
+    averaged over the pairs of classes that were turned into each other.
     """
-    values = [
+    return known_mean(
         correlation(
             signed_map(explanations, first, second),
             features[labels == second].mean(0) - features[labels == first].mean(0),
         )
         for first, second in sorted(class_pairs(explanations))
-    ]
-    return sum(values) / len(values)
+    )
 
 
 def plausibility(

@@ -1,4 +1,4 @@
-"""What a method is given, and what it must provide."""
+"""What a method is given, what it must provide, and the pieces that methods share."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -7,24 +7,30 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from dreamr_bids.models.decoding.prediction import Classifier
+from dreamr_bids.models.diffusion.denoiser import Denoiser
+from dreamr_bids.models.diffusion.prior import Prior
+from dreamr_bids.models.diffusion.schedule import step
 from dreamr_bids.models.features import present, standardise
-from dreamr_bids.models.prediction import Classifier, log_odds
-from dreamr_bids.models.priors import Priors
+from dreamr_bids.models.targets import Target
+
+Guide = Callable[[Tensor, int, int], Tensor | float]
 
 
 @dataclass(frozen=True)
 class Problem:
-    """Equally long scans shaped (batch, time, regions), each to be made its target class."""
+    """Equally long scans shaped (batch, time, regions), each to be moved to its goal."""
 
     scans: Tensor
-    targets: Tensor  # (batch,)
+    goals: Tensor  # a row for each scan, from `Target.goals`; for classes, the one to reach
     noise: Tensor  # like `scans`: the only randomness a method may use
     classifier: Classifier
-    priors: Priors
+    prior: Prior
+    target: Target
     kept: dict[str, Tensor] = field(default_factory=dict)
 
     def take(self, rows: Tensor) -> "Problem":
-        parts = {name: getattr(self, name)[rows] for name in ("scans", "targets", "noise")}
+        parts = {name: getattr(self, name)[rows] for name in ("scans", "goals", "noise")}
         return replace(self, **parts, kept={name: each[rows] for name, each in self.kept.items()})
 
     def once(self, name: str, compute: Callable[[], Tensor]) -> Tensor:
@@ -34,8 +40,8 @@ class Problem:
         return self.kept[name]
 
     def margin(self, candidates: Tensor) -> Tensor:
-        """The log-odds of each candidate's target class."""
-        return log_odds(self.classifier(candidates), self.targets)
+        """The log-odds that each candidate has reached its goal."""
+        return self.target.margin(self.classifier(candidates), self.goals)
 
     def log_probability(self, candidates: Tensor) -> Tensor:
         return functional.logsigmoid(self.margin(candidates))
@@ -45,7 +51,7 @@ class Problem:
 
         A missing region stays missing, and each region of a whole scan keeps its mean and variance.
         """
-        if self.priors.epochs:
+        if self.prior.epochs:
             return candidates * present(self.scans)
         spread, mean = torch.std_mean(self.scans, dim=1, correction=0, keepdim=True)
         return mean + spread * standardise(candidates)
@@ -74,3 +80,16 @@ def size(changes: Tensor) -> Tensor:
 
 def unit(changes: Tensor) -> Tensor:
     return changes / size(changes)
+
+
+def nested_walk(denoiser: Denoiser, noisy: Tensor, start: int, stride: int, guide: Guide) -> Tensor:
+    """The nested guided sampler: walk from `start` to time zero.
+
+    `guide(clean, time, to)` is added to each ordinary step. `clean` is where the unguided sampler
+    would end from the present sample.
+    """
+    for time in range(start, 0, -stride):
+        to = time - stride
+        stepped = step(noisy, denoiser(noisy, time), time, to)  # also the roll-out's first step
+        noisy = stepped + guide(denoiser.roll_out(stepped, to, stride), time, to)
+    return noisy

@@ -1,113 +1,75 @@
-"""The group level's results, from the outputs of the participant level."""
+"""From the sums over a cohort to its maps, checks and metrics."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
-
-import pandas as pd
-import torch
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
+from itertools import product
+from typing import Any
 
 from dreamr_bids.bayes.graph import Graph
-from dreamr_bids.dataset.runs import Run
-from dreamr_bids.derivatives.options import Grouping
-from dreamr_bids.derivatives.series import Extraction
-from dreamr_bids.errors import InputError
+from dreamr_bids.derivatives.group import (
+    Agreement,
+    CohortMap,
+    GroupSummary,
+    MapSummary,
+    MethodSummary,
+)
 from dreamr_bids.explain.methods import NAMES
-from dreamr_bids.explain.tally import Result, Tally
-from dreamr_bids.group.collect import Collector
-from dreamr_bids.group.features import Features
-from dreamr_bids.group.maps import CohortMap, cohort_map, real_difference
-from dreamr_bids.group.nuisance import NUISANCES, SITE, Check, check_nuisance
-from dreamr_bids.group.units import UnitReader
-from dreamr_bids.models.accuracy import balanced_accuracy
+from dreamr_bids.explain.metrics import Summary, known_mean
+from dreamr_bids.group.maps import cohort_map, real_difference
+from dreamr_bids.group.nuisance import NUISANCES, check_nuisance
+from dreamr_bids.group.sums import CohortSums
+from dreamr_bids.group.units import Rows
 from dreamr_bids.models.card import Card
-from dreamr_bids.models.cohort import Cohort
 from dreamr_bids.models.scores import Accuracy
+from dreamr_bids.models.targets import Target
 from dreamr_bids.signals.regions import region_centres
 
-
-@dataclass(frozen=True, eq=False)
-class GroupResult:
-    card: Card
-    features: Features
-    accuracy: Accuracy | None  # on this cohort; None where its labels cannot tell
-    trusted: bool  # whether that is above chance
-    maps: list[CohortMap]
-    metrics: pd.DataFrame  # a row per explanation
-    methods: pd.DataFrame  # a row per method
-    checks: list[Check]
-    left_out: dict[str, str]
-    at_target: int  # runs that are assigned to the only target, and so have no explanation
+UNEXPLAINED = "It has no explanation, so only its real data is used."
 
 
 def analyse(
-    runs: Sequence[Run],
-    extraction: Extraction,
-    model: Path,
-    grouping: Grouping,
-    threads: int = 1,
-) -> GroupResult:
-    """Summarise the explanations that a model made of these runs."""
-    reader = UnitReader(extraction, model, grouping)
-    card, collector = reader.card, Collector(reader)
-    collector.collect(runs, threads)
-    if not collector.explanations:
-        raise InputError(
-            f"{extraction.out_dir} holds no up-to-date explanation of these runs by this model"
-            f"{' and --method' if grouping.methods else ''}"
-            f"{' and --target-class' if grouping.targets else ''}; run the participant level first."
-        )
-    metrics = pd.DataFrame(collector.explanations)
-    columns = ["run", "subject", "unit", "label", "predicted", *NUISANCES]
-    samples = pd.DataFrame(collector.samples).reindex(columns=columns)
-    samples[SITE] = samples["subject"].map(grouping.sites)
-    accuracy = _accuracy(samples, card)
-
-    centres = region_centres(extraction.atlas)
-    graph = None if centres is None else Graph.from_centres(centres)
+    sums: CohortSums, card: Card, left_out: Mapping[str, str]
+) -> tuple[GroupSummary, list[CohortMap]]:
+    """`left_out` gives the cause for each run that never reached the sums."""
+    rows, target = sums.rows, card.target
+    accuracy = _accuracy(rows, target)
     trusted = accuracy is not None and accuracy.above_chance
-    keys = sorted(collector.changes, key=lambda key: (NAMES.index(key[0]), key[1]))
-    real = {pair: real_difference(collector, pair, graph) for pair in {pair for _, pair in keys}}
-    maps = [cohort_map(collector, name, pair, real[pair], graph, trusted) for name, pair in keys]
-    checks = [check_nuisance(name, samples, card.classes, len(card.folds)) for name in NUISANCES]
-    summary = _compare_methods(metrics, maps)
-    return GroupResult(
-        card,
-        collector.features,
-        accuracy,
-        trusted,
-        maps,
-        metrics,
-        summary,
-        checks,
-        dict(sorted((grouping.left_out | collector.left_out).items())),
-        len(collector.at_target),
+    centres = region_centres(sums.features.atlas)
+    graph = None if centres is None else Graph.from_centres(centres)
+    keys = [key for key in product(NAMES, target.contrasts) if key in sums.changes]
+    real = {contrast: real_difference(sums, contrast, graph) for contrast in {c for _, c in keys}}
+    maps = [cohort_map(sums, *key, real[key[1]], graph, trusted) for key in keys]
+
+    directions = {row["target_class"] for row in rows.metrics}
+    lacking = {run: UNEXPLAINED for run, headings in rows.unexplained if headings & directions}
+    summary = GroupSummary(
+        model=card.weights,
+        units=sums.features.unit,
+        accuracy=accuracy,
+        checks=[check_nuisance(name, rows.samples, target, len(card.folds)) for name in NUISANCES],
+        methods=list(_compare_methods(rows, [each.summary for each in maps])),
+        maps=[each.summary for each in maps],
+        participants=len({row["participant_id"] for row in rows.metrics}),
+        directions=sorted(directions),
+        at_target=len(rows.unexplained) - len(lacking),
+        left_out=dict(sorted({**left_out, **dict(rows.left_out), **lacking}.items())),
     )
+    return summary, maps
 
 
-def _accuracy(samples: pd.DataFrame, card: Card) -> Accuracy | None:
+def _accuracy(rows: Rows, target: Target) -> Accuracy | None:
     """On the runs in hand, which may be a part of the model's cohort, or another."""
-    if set(samples["label"]) != set(card.classes) or samples["predicted"].isna().any():
+    if None in rows.predicted:
         return None
-    labels, predicted = (
-        torch.tensor([*map(card.classes.index, samples[c])]) for c in ("label", "predicted")
-    )
-    return balanced_accuracy(Cohort([], labels, samples["unit"].tolist(), card.classes), predicted)
+    labels = target.encode([each.target for each in rows.samples])
+    return target.score(labels, target.encode(rows.predicted), [each.unit for each in rows.samples])
 
 
-def _compare_methods(metrics: pd.DataFrame, maps: Sequence[CohortMap]) -> pd.DataFrame:
-    rows = []
-    for method in (name for name in NAMES if name in set(metrics["method"])):
-        own = metrics[metrics["method"] == method]
-        judged = (own[column] == own["target_class"] for column in ("judge_before", "judge_after"))
-        tally = Tally.of(map(Result, own["flipped"], *judged, own["proximity"]))
-        over_pairs = {
-            key: pd.Series(
-                [getattr(each, key) for each in maps if each.method == method], dtype=float
-            ).mean()
-            for key in ("agreement", "fold_agreement", "consistency")
-        }
-        rows.append(
-            {"method": method} | vars(tally) | {"sparsity": own["sparsity"].mean()} | over_pairs
-        )
-    return pd.DataFrame(rows)
+def _compare_methods(rows: Rows, maps: Sequence[MapSummary]) -> Iterator[MethodSummary]:
+    for method in NAMES:
+        if results := [result for name, result in rows.results if name == method]:
+            agreements: dict[str, Any] = {
+                name: known_mean(getattr(each, name) for each in maps if each.method == method)
+                for name in Agreement.model_fields
+            }
+            yield MethodSummary(method=method, **asdict(Summary.of(results)), **agreements)

@@ -1,11 +1,11 @@
 """The features that cohort maps are made of: regions, edges and network blocks, in one vector."""
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
+from dreamr_bids.explain.metrics import fisher_connectivity
 from dreamr_bids.signals.regions import Atlas
-
-LARGEST_R = 1 - 1e-6
 
 
 class Features:
@@ -38,7 +38,7 @@ class Features:
 
     @property
     def main(self) -> slice:
-        """Where the classes are compared."""
+        """Where maps are compared: the part that `map_features` gives."""
         return self.regions if self.epochs else self.edges
 
     @property
@@ -51,10 +51,7 @@ class Features:
             regions = members = np.where(missing, np.nan, sample.mean(0))
             edges = np.empty(0)
         else:
-            centred = sample - sample.mean(0)
-            scores = centred / np.where(missing, np.inf, np.linalg.norm(centred, axis=0))
-            z = np.arctanh((scores.T @ scores).clip(-LARGEST_R, LARGEST_R))
-            np.fill_diagonal(z, 0)
+            z = fisher_connectivity(sample, missing)
             regions = np.where(missing, np.nan, z.sum(0) / max(1, (~missing).sum() - 1))
             z[missing] = z[:, missing] = np.nan
             edges = members = z[self.source, self.target]
@@ -62,8 +59,18 @@ class Features:
         blocks = self._blocks @ np.nan_to_num(members) / np.where(counts, counts, np.nan)
         return np.concatenate([regions, edges, blocks], dtype=np.float32)
 
-    def matrix(self, vector: np.ndarray) -> np.ndarray:
-        """The edges of a vector as a symmetric (regions, regions) matrix."""
-        matrix = np.zeros((self.regions.stop, self.regions.stop))
-        matrix[self.source, self.target] = matrix[self.target, self.source] = vector[self.edges]
-        return matrix
+    def tables(self, values: pd.DataFrame) -> dict[str, pd.DataFrame]:
+        """Split a row for each feature by kind, and name the features."""
+        names = np.array(self.atlas.names, object)
+        first, second = np.array(self.block_names, object).reshape(-1, 2).T
+        networks = {"name": first} if self.epochs else {"source": first, "target": second}
+        keys = {
+            "regions": (self.regions, {"index": self.atlas.indices, "name": names}),
+            "edges": (self.edges, {"source": names[self.source], "target": names[self.target]}),
+            "networks": (self.blocks, networks),
+        }
+        return {
+            kind: pd.DataFrame(key).join(values[at].reset_index(drop=True))
+            for kind, (at, key) in keys.items()
+            if at.stop > at.start
+        }

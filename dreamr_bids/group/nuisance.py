@@ -1,74 +1,74 @@
-"""How well head motion, site, TR or scan length alone predicts the class."""
+"""How well head motion, site, TR or scan length alone predicts the target."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import torch
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
-from dreamr_bids.derivatives.sampling import SampledRun
+from dreamr_bids.dataset.participants import SITE
+from dreamr_bids.dataset.runs import Run
+from dreamr_bids.dataset.samples import Sample
+from dreamr_bids.derivatives.group import Check
+from dreamr_bids.derivatives.samples import SampledRun
 from dreamr_bids.errors import InputError
-from dreamr_bids.models.accuracy import balanced_accuracy
-from dreamr_bids.models.cohort import Cohort, assign_folds
-from dreamr_bids.models.logistic import fit_logistic
-from dreamr_bids.models.scores import Accuracy
-from dreamr_bids.signals.confounds import FD
-from dreamr_bids.signals.extract import discarded_upstream
-from dreamr_bids.signals.tabular import read_numbers
+from dreamr_bids.models.cohort import assign_folds
+from dreamr_bids.models.targets import Target
+from dreamr_bids.signals.denoise import FD
+from dreamr_bids.signals.formats.tsv import read_numbers
+from dreamr_bids.signals.upstream import discarded_upstream
 
-MOTION, SITE, TR, LENGTH = NUISANCES = ("head motion", "site", "TR", "scan length")
-
-
-@dataclass(frozen=True)
-class Check:
-    name: str
-    accuracy: Accuracy | None
-    remark: str = ""  # why there is no accuracy
-
-    @property
-    def predicts(self) -> bool:
-        return self.accuracy is not None and self.accuracy.above_chance
+MOTION, TR, LENGTH = "head motion", "TR", "scan length"
+NUISANCES = (MOTION, SITE, TR, LENGTH)
 
 
-def nuisance_of(sampled: SampledRun) -> list[dict[str, float | None]]:
-    """For each sample. An epoch's motion is that of its own frames."""
-    run, sidecar = sampled.run, sampled.series.sidecar
-    motion = [sidecar["MeanFramewiseDisplacement"]] * len(sampled.samples)
-    frames = len(sampled.series.values)
-    if run.confounds and any(sample.onset is not None for sample in sampled.samples):
+def with_nuisances(sampled: SampledRun, run: Run | None) -> list[Sample]:
+    """The samples, with the covariates that their series tells. An epoch has its own motion."""
+    sidecar, frames = sampled.series.sidecar, len(sampled.series.values)
+    motion = [sidecar.mean_framewise_displacement] * len(sampled.samples)
+    if run and run.confounds and any(sample.onset is not None for sample in sampled.samples):
         trace = read_numbers(run.confounds).get(FD, default=pd.Series())
-        first_row = sidecar["DroppedFrames"] - (discarded_upstream(run, len(trace)) or 0)
-        trace = trace[first_row:][:frames]
-        ratio = sampled.view.tr / run.tr
-        spans = ((s.first * ratio, (s.first + s.frames) * ratio) for s in sampled.samples)
-        motion = [trace[round(first) : round(last)].mean() for first, last in spans]
-    return [{MOTION: value, TR: run.tr, LENGTH: frames} for value in motion]
+        first_row = sidecar.dropped_frames - (discarded_upstream(run, len(trace)) or 0)
+        trace, ratio = trace[first_row:][:frames], sampled.resampled.tr / run.tr
+        motion = [
+            trace[round(s.start * ratio) : round(s.stop * ratio)].mean() for s in sampled.spans
+        ]
+    common = {TR: sidecar.repetition_time, LENGTH: frames}
+    return [
+        replace(sample, covariates={**sample.covariates, MOTION: own, **common})
+        for sample, own in zip(sampled.samples, motion, strict=True)
+    ]
 
 
-def check_nuisance(name: str, samples: pd.DataFrame, classes: tuple[str, ...], folds: int) -> Check:
-    """Cross-validate a logistic regression on one column of the labelled samples."""
-    samples = samples[samples[name].notna()]
-    if samples.empty:
-        return Check(name, None, "not recorded")
-    if samples[name].nunique() == 1:
-        return Check(name, None, "the same throughout")
+def check_nuisance(name: str, samples: Sequence[Sample], target: Target, folds: int) -> Check:
+    """Cross-validate a linear model of one covariate of the labelled samples."""
+    samples = [each for each in samples if pd.notna(each.covariates.get(name))]
+    values = pd.Series([each.covariates[name] for each in samples])
+    if values.nunique() < 2:
+        remark = "the same throughout" if samples else "not recorded"
+        return Check(name=name, accuracy=None, remark=remark)
     if name == SITE:
-        features = pd.get_dummies(samples[name]).to_numpy(np.float32)
+        features = pd.get_dummies(values).to_numpy(np.float32)
+        # Where the units are the sites themselves, a held-out site could never be recognised.
+        by_site = len({(each.covariates[name], each.unit) for each in samples}) == values.nunique()
     else:
-        ranks = samples[name].rank()  # so that one violent mover does not decide the fit
+        ranks, by_site = values.rank(), False  # so that one violent mover does not decide the fit
         features = np.c_[(ranks - ranks.mean()) / ranks.std()].astype(np.float32)
-    # Where the units are the sites themselves, a held-out site could never be recognised.
-    by_site = name == SITE and samples.groupby(name)["unit"].nunique().max() == 1
-    groups = samples["subject" if by_site else "unit"].tolist()
-    labels = torch.tensor([classes.index(label) for label in samples["label"]])
-    cohort = Cohort(list(torch.tensor(features)), labels, groups, classes)
+    groups = [each.participant if by_site else each.unit for each in samples]
+    samples = [replace(each, group=group) for each, group in zip(samples, groups, strict=True)]
     try:
-        fold_of = assign_folds(cohort, folds, seed=0)
+        fold_of = assign_folds(samples, target, folds, seed=0)
     except InputError:
-        return Check(name, None, "known for too few participants")
-    membership = torch.tensor([fold_of[group] for group in groups])
-    inputs, predicted = torch.tensor(features), torch.empty_like(labels)
-    for held_out in (membership == fold for fold in membership.unique()):
-        fitted = fit_logistic(inputs[~held_out], labels[~held_out])
-        predicted[held_out] = fitted(inputs[held_out]).argmax(1)
-    return Check(name, balanced_accuracy(cohort, predicted))
+        return Check(name=name, accuracy=None, remark="known for too few participants")
+    labels = target.encode([each.target for each in samples])
+    predicted = cross_val_predict(
+        make_pipeline(StandardScaler(with_std=False), target.linear_estimator()),
+        features,
+        labels.numpy(),
+        cv=PredefinedSplit([fold_of[group] for group in groups]),
+    )
+    return Check(name=name, accuracy=target.score(labels, torch.from_numpy(predicted), groups))

@@ -1,160 +1,181 @@
-"""Reading the series and explanations of one participant or family."""
+"""Reading the series and explanations of one independent unit: a participant, or a family."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
-from dreamr_bids.dataset.files import reading
-from dreamr_bids.dataset.runs import Run
-from dreamr_bids.derivatives.options import Grouping
-from dreamr_bids.derivatives.predicting import CohortClassifier
-from dreamr_bids.derivatives.records import StoredExplanation, explanations_of
-from dreamr_bids.derivatives.sampling import SampledRun, group_of, sample_run
-from dreamr_bids.derivatives.series import Extraction
-from dreamr_bids.derivatives.tables import read_matrix
+from dreamr_bids.dataset.events import typical_durations
+from dreamr_bids.dataset.samples import Sample, SampleTable, Value, participant_of
+from dreamr_bids.derivatives.catalogue import StoredExplanation, read_explanations
+from dreamr_bids.derivatives.names import run_of
+from dreamr_bids.derivatives.samples import SampledRun, events_of, sample_run
+from dreamr_bids.derivatives.series import StoredSeries, read_series
+from dreamr_bids.derivatives.sources import Sources
 from dreamr_bids.errors import InputError
-from dreamr_bids.explain.methods import NAMES
+from dreamr_bids.explain.explainer import regional_change
+from dreamr_bids.explain.metrics import Result
 from dreamr_bids.group.features import Features
 from dreamr_bids.group.moments import Mean, means
-from dreamr_bids.group.nuisance import nuisance_of
-from dreamr_bids.group.responses import Responses
-from dreamr_bids.models.card import read_card
+from dreamr_bids.group.nuisance import with_nuisances
+from dreamr_bids.models.card import Card
+from dreamr_bids.models.store import Predictor
+from dreamr_bids.models.targets import Contrast
 
-Pair = tuple[str, str]
-COLUMNS = {
-    "true_class": "TrueClass",
-    "predicted_class": "PredictedClass",
-    "flipped": "Flipped",
-    "probability_before": "ProbabilityBefore",
-    "probability_after": "ProbabilityAfter",
-    "judge_before": "JudgeBefore",
-    "judge_after": "JudgeAfter",
-    "proximity": "Proximity",
-    "sparsity": "Sparsity",
-    "proximity_fc": "ProximityFC",
-    "sparsity_fc": "SparsityFC",
-}
+METRICS = (  # the fields of a `SampleResult` that metrics.tsv has
+    *("true_class", "predicted_class", "flipped", "probability_before", "probability_after"),
+    *("judge_before", "judge_after", "proximity", "sparsity", "proximity_fc", "sparsity_fc"),
+)
+
+
+@dataclass
+class Rows:
+    """What is listed for each sample, explanation or run, and not averaged."""
+
+    samples: list[Sample] = field(default_factory=list)  # the labelled ones, with their covariates
+    predicted: list[Value | None] = field(default_factory=list)  # for each of those
+    metrics: list[dict[str, Any]] = field(default_factory=list)
+    results: list[tuple[str, Result]] = field(default_factory=list)  # with each one's method
+    left_out: list[tuple[str, str]] = field(default_factory=list)  # with the cause
+    # The runs without an explanation, and the directions that their samples could be moved in.
+    unexplained: list[tuple[str, set[str]]] = field(default_factory=list)
+
+    def extend(self, other: "Rows") -> None:
+        for name, rows in vars(self).items():
+            rows += getattr(other, name)
 
 
 @dataclass
 class Unit:
-    """One participant or family: the means of its samples."""
+    """The means of its samples. Sides and directions are the target's."""
 
-    name: str
     fold: int
-    real: dict[str, Mean] = field(default_factory=means)  # by true class
-    responses: dict[str, Mean] = field(default_factory=means)  # GLM coefficients, by class
+    real: dict[str, Mean] = field(default_factory=means)  # by side
+    responses: dict[str, Mean] = field(default_factory=means)  # GLM coefficients, by side
     changes: dict[tuple[str, str, str], Mean] = field(default_factory=means)  # by method, from, to
-    sizes: dict[tuple[str, Pair], Mean] = field(default_factory=means)  # regional RMS change
-    explanations: list[dict[str, Any]] = field(default_factory=list)
-    samples: list[dict[str, Any]] = field(default_factory=list)
-    left_out: dict[str, str] = field(default_factory=dict)
-    # The runs without an explanation, and the classes that their samples are assigned to.
-    unexplained: dict[str, set[str | None]] = field(default_factory=dict)
+    sizes: dict[tuple[str, Contrast], Mean] = field(default_factory=means)  # regional RMS change
+    rows: Rows = field(default_factory=Rows)
 
 
+@dataclass(eq=False)
 class UnitReader:
-    def __init__(self, extraction: Extraction, model: Path, grouping: Grouping) -> None:
-        self.extraction, self.grouping = extraction, grouping
-        self.card, self.labels = read_card(model), grouping.labels
-        self.features = Features(extraction.atlas, self.card.epoch_window is not None)
-        self._responses = Responses(grouping.labels)
-        self._classifiers: CohortClassifier | None = None
-        if grouping.classifier or not self.card.probe:
-            device = torch.device("cpu")
-            self._classifiers = CohortClassifier(model, self.labels, grouping.classifier, device)
+    card: Card
+    table: SampleTable
+    sources: Sources
+    counterfactuals: Sequence[Path]
+    wanted: Callable[[StoredExplanation], bool]
+    predictor: Predictor | None  # for samples whose prediction no explanation records
 
-    def read(self, name: str, runs: Sequence[Run]) -> Unit:
-        unit = Unit(name, self.card.fold_of(runs[0].subject, group_of(runs[0], self.labels)))
-        stored = explanations_of(runs, self.card, self.extraction.out_dir)
-        for run in runs:
+    def __post_init__(self) -> None:
+        self.target, self._runs = self.card.target, self.sources.by_name
+        self.features = Features(self.sources.atlas_for(self.card), bool(self.card.epoch_window))
+        self._contrasts = {frozenset((c.first, c.second)): c for c in self.target.contrasts}
+        self._durations = typical_durations(events_of(self.table.rows, self.target))
+        self._of_run: dict[str, list[Path]] = defaultdict(list)
+        for path in self.counterfactuals:
+            self._of_run[run_of(path)].append(path)
+
+    def read(self, timeseries: Sequence[Path]) -> Unit:
+        first = self.table.of_run(run_of(timeseries[0]))[0]
+        unit = Unit(self.card.fold_of(first.participant, first.group))
+        for path in timeseries:
             try:
-                self._read_run(unit, run, [each for each in stored if each.run_name == run.name])
+                self._read_run(unit, read_series(path))
             except InputError as error:
-                unit.left_out[run.name] = str(error)
+                unit.rows.left_out.append((run_of(path), str(error)))
         return unit
 
-    def _read_run(self, unit: Unit, run: Run, stored: list[StoredExplanation]) -> None:
-        card = self.card
-        sampled = sample_run(
-            run, self.extraction, self.labels, card.repetition_time, card.epoch_window
-        )
-        missing = np.asarray(~sampled.series.values.any(0))
+    def _read_run(self, unit: Unit, series: StoredSeries) -> None:
+        card, features, rows = self.card, self.features, unit.rows
+        sampled = sample_run(series, self.table, card.repetition_time, card.epoch_window)
+        stored = read_explanations(self._of_run.get(series.run, ()), card)
         current = [each for each in stored if each.explains(sampled)]
-        wanted = [
-            each
-            for each in current
-            if each.sidecar["Method"] in (self.grouping.methods or NAMES)
-            and each.sidecar["TargetClass"] in (self.grouping.targets or card.classes)
-        ]
         # Everything is read before anything is added, so a damaged run leaves no trace.
-        before = None if card.epoch_window else self.features.of(sampled.series.values, missing)
-        changes = [c for each in wanted for c in self._changes(each, sampled, missing, before)]
-        nuisance, predicted = nuisance_of(sampled), self._predictions(sampled, current)
+        changes = {
+            each: each.changes(*series.values.shape) for each in current if self.wanted(each)
+        }
+        samples = with_nuisances(sampled, self._runs.get(series.run))
+        predicted = self._predictions(sampled, current)
 
-        for row, change, size in changes:
-            unit.explanations.append(
-                {"run": run.name, "participant_id": f"sub-{run.subject}"} | row
-            )
-            if row["flipped"]:
-                way = (row["predicted_class"], row["target_class"])
-                unit.changes[row["method"], *way].add(change)
-                unit.sizes[row["method"], (min(way), max(way))].add(size)
-        for sample, verdict, values in zip(sampled.samples, predicted, nuisance, strict=True):
-            if sample.label is not None:
-                unit.real[sample.label].add(self.features.of(sampled.view.cut(sample), missing))
-                known = {"run": run.name, "subject": run.subject, "unit": unit.name}
-                unit.samples.append(known | {"label": sample.label, "predicted": verdict} | values)
-        if card.epoch_window:
-            for name, response in self._responses.of(sampled).items():
-                unit.responses[name].add(np.where(missing, np.nan, response))
-        if not wanted:
-            unit.unexplained[run.name] = set(predicted) or {None}
+        missing = np.asarray(~series.values.any(0))
+        real = [features.of(cut, missing) for cut in sampled.cuts]
+        for sample, vector, prediction in zip(samples, real, predicted, strict=True):
+            if sample.target is not None:
+                unit.real[self.target.side_of(sample.target)].add(vector)
+                rows.samples.append(sample)
+                rows.predicted.append(prediction)
+        if features.epochs:
+            for side, response in self._responses(sampled).items():
+                unit.responses[side].add(np.where(missing, np.nan, response))
+
+        # The features of epochs are linear, and so need no original.
+        original = np.zeros(1, np.float32) if features.epochs else series.values
+        before: np.ndarray | float = 0
+        if not features.epochs:
+            resampled = len(sampled.resampled.values) != len(original)
+            before = features.of(original, missing) if resampled else real[0]
+        for each, differences in changes.items():
+            method, direction = each.sidecar.method, each.sidecar.target_class
+            rows.results += [(method, result) for result in each.results]
+            rows.metrics += _metrics(each, sampled)
+            for result, difference in zip(each.samples, differences, strict=True):
+                if result.flipped and result.predicted_class is not None:
+                    way = (self.target.origin(result.predicted_class, direction), direction)
+                    size = np.where(missing, np.nan, regional_change(difference, signed=False))
+                    unit.changes[method, *way].add(
+                        features.of(original + difference, missing) - before
+                    )
+                    unit.sizes[method, self._contrasts[frozenset(way)]].add(size)
+        if not changes:
+            headings = (self._headings(each) for each in predicted or [None])
+            rows.unexplained.append((series.run, set(chain(*headings))))
+
+    def _headings(self, predicted: Value | None) -> Sequence[str]:
+        return self.target.directions if predicted is None else self.target.headings(predicted)
 
     def _predictions(
         self, sampled: SampledRun, stored: Sequence[StoredExplanation]
-    ) -> Sequence[str | None]:
-        """Each sample's predicted class. One that is the only target already has no sidecar."""
-        recorded = {s.get("Onset"): s["PredictedClass"] for each in stored for s in each.samples}
+    ) -> Sequence[Value | None]:
+        """A sample that lies in the only direction that was asked for has no explanation."""
+        recorded = {s.onset: s.predicted_class for each in stored for s in each.samples}
         known = [recorded.get(sample.onset) for sample in sampled.samples]
-        if all(known) or self._classifiers is None:
+        if None not in known or self.predictor is None:
             return known
-        return self._classifiers.predict(sampled)
+        return self.predictor.predict(sampled.cuts, self.predictor.fold_of(sampled.samples[0]))
 
-    def _changes(
-        self,
-        stored: StoredExplanation,
-        sampled: SampledRun,
-        missing: np.ndarray,
-        before: np.ndarray | None,
-    ) -> Iterator[tuple[dict[str, Any], np.ndarray, np.ndarray]]:
-        """Each explanation's metrics, its change in the features, and its regional RMS change.
+    def _responses(self, sampled: SampledRun) -> dict[str, np.ndarray]:
+        """Each side's least-squares response (regions,), which no classifier touches.
 
-        `before` holds a whole scan's features. Those of epochs are linear, and need none.
+        Events without a target share a regressor, or their response would pass for a side's.
         """
-        original, epochs = sampled.series.values, self.features.epochs
-        path = stored.table("epochs" if epochs else "explanation")
-        with reading(path):
-            shape = (
-                len(stored.samples),
-                stored.sidecar.get("FramesPerEpoch", len(original)),
-                len(missing),
-            )
-            differences = read_matrix(path).reshape(shape)
-            np.asarray_chkfinite(differences)
-        sidecar = stored.sidecar
-        for result, difference in zip(stored.samples, differences, strict=True):
-            if before is None:
-                change = self.features.of(difference, missing)
-            else:
-                change = self.features.of(original + difference, missing) - before
-            row = {"method": sidecar["Method"], "target_class": sidecar["TargetClass"]}
-            row |= {"onset": result.get("Onset"), "fold": sidecar["Fold"]}
-            row |= {column: result.get(key) for column, key in COLUMNS.items()}
-            if not epochs:  # a scan's explanation holds whatever its label has become
-                row["true_class"] = sampled.samples[0].label
-            yield row, change, np.where(missing, np.nan, np.sqrt(np.square(difference).mean(0)))
+        from dreamr_bids.glm.design import task_regressors  # nilearn's GLM is slow to import
+
+        events, run = (
+            events_of(self.table.of_run(sampled.series.run), self.target),
+            sampled.resampled,
+        )
+        design = task_regressors(events, self._durations, len(run.values), run.tr, run.start_time)
+        coefficients = np.linalg.lstsq(design - design.mean(0), run.values, rcond=None)[0]
+        rows = zip(self._durations, coefficients, design.T, strict=True)
+        return {name: row for name, row, column in rows if column.any()}
+
+
+def _metrics(stored: StoredExplanation, sampled: SampledRun) -> Iterator[dict[str, Any]]:
+    sidecar = stored.sidecar
+    for result in stored.samples:
+        row: dict[str, Any] = {
+            "run": stored.run,
+            "participant_id": f"sub-{participant_of(stored.run)}",
+            "method": sidecar.method,
+            "target_class": sidecar.target_class,
+            "onset": result.onset,
+            "fold": sidecar.fold,
+        }
+        row |= {name: getattr(result, name) for name in METRICS}
+        if not sidecar.epochs:  # a scan's explanation holds whatever its label has become
+            row["true_class"] = sampled.samples[0].target
+        yield row

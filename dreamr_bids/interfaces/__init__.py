@@ -1,1 +1,13 @@
-"""Thin Nipype interfaces: files in, one library call, files out."""
+"""Thin Nipype interfaces: files in, one step, files out."""
+
+from dreamr_bids.lazy import public_names
+
+__all__, __getattr__ = public_names(
+    __name__,
+    explain=["ExplainSeries", "ReportParticipants"],
+    extract=["ExtractSeries", "FindSeries"],
+    glm=["FitGlm", "ReportGlm"],
+    group=["ReportGroup", "SummariseCohort"],
+    runs=["DescribeRun", "ListSources", "SplitSeries", "TabulateSamples"],
+    train=["CheckModel", "TrainModel"],
+)

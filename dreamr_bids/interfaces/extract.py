@@ -1,27 +1,65 @@
 """Parcellating and denoising."""
 
-from nipype.interfaces.base import traits
+from collections.abc import Sequence
+from typing import Any
 
-from dreamr_bids.derivatives.series import Extraction, needs_extraction, series_products
-from dreamr_bids.interfaces.base import RunsInputSpec, RunsInterface
+from nipype.interfaces.base import File, traits
+
+from dreamr_bids.dataset.runs import Run
+from dreamr_bids.derivatives.series import Extraction
+from dreamr_bids.derivatives.sources import Sources
+from dreamr_bids.interfaces.base import BatchOutputSpec, BoldInputSpec, Step
+from dreamr_bids.signals.atlas import load_atlas
+from dreamr_bids.steps.batch import Batch
+from dreamr_bids.steps.extract import extract_runs, find_series
 
 
-class _ExtractSeriesInputSpec(RunsInputSpec):
-    extraction = traits.Instance(Extraction, mandatory=True)
+class _ExtractSeriesInputSpec(BoldInputSpec):
+    atlas = traits.Union(
+        traits.Str, File, xor=["sources"], desc="a name such as Schaefer400, or a label image"
+    )
 
 
-class ExtractSeries(RunsInterface):
+class _ExtractSeriesOutputSpec(BatchOutputSpec):
+    timeseries = traits.List(File, desc="a (time, regions) table for each run that did not fail")
+    sources = File(desc="those runs and their atlas")
+
+
+class ExtractSeries(Step):
     """Writes the regional series of each run that has no up-to-date one."""
 
     input_spec = _ExtractSeriesInputSpec
+    output_spec = _ExtractSeriesOutputSpec
 
-    def work(self) -> None:
-        from dreamr_bids.interfaces.sink import publish
+    def work(self) -> dict[str, Any]:
+        sources, failures = self.read_bold()
+        batch = Batch(0)
+        if sources.runs:
+            atlas = sources.atlas or load_atlas(self.given("atlas"), sources.runs)
+            batch = self.extract(
+                sources.runs,
+                Extraction(self.out_dir, atlas, self.inputs.denoise, self.given("dummy_scans")),
+            )
+            runs = tuple(run for run in sources.runs if run.name not in batch.failures)
+            sources = Sources(runs=runs, atlas=atlas)
+        return {
+            "timeseries": batch.files,
+            "sources": sources.write(self.folder),
+            "failures": failures | batch.failures,
+        }
 
-        extraction = self.inputs.extraction
-        for run in self.inputs.runs:
-            with self.attempting(run.name):
-                if needs_extraction(run, extraction):
-                    publish(series_products(run, extraction), extraction.out_dir)
-                    self.advance("extracted")
-                self._results["out_files"].append(str(extraction.path(run)))
+    def extract(self, runs: Sequence[Run], extraction: Extraction) -> Batch:
+        return extract_runs(runs, extraction, self.inputs.progress)
+
+
+class _FindSeriesInputSpec(_ExtractSeriesInputSpec):
+    after = traits.Any(hash_files=False, desc="ignored; connect what must be finished first")
+
+
+class FindSeries(ExtractSeries):
+    """Gives the series that are up to date, and writes none. Every other run is a failure."""
+
+    input_spec = _FindSeriesInputSpec
+
+    def extract(self, runs: Sequence[Run], extraction: Extraction) -> Batch:
+        return find_series(runs, extraction)

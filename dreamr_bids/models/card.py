@@ -1,32 +1,36 @@
 """model.json: what a model was trained on, and how well it does. Reading it loads no torch."""
 
+import json
 import zlib
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
-from pydantic.alias_generators import to_pascal
+from pydantic import Field, ValidationError, model_validator
 
+from dreamr_bids.dataset.files import digest
 from dreamr_bids.errors import InputError
 from dreamr_bids.models.presets import CLASSIFIERS, Preset
 from dreamr_bids.models.scores import Accuracy, Curve
+from dreamr_bids.records import Record
+
+if TYPE_CHECKING:
+    from dreamr_bids.models.targets import Target
 
 FORMAT_VERSION = 1
 CARD = "model.json"
-
-
-class Record(BaseModel):
-    """A checked JSON object whose keys are in PascalCase, as in BIDS."""
-
-    model_config = ConfigDict(frozen=True, alias_generator=to_pascal, populate_by_name=True)
-
-    def to_json(self) -> str:
-        return self.model_dump_json(by_alias=True, indent=2) + "\n"
 
 
 class AtlasRecord(Record):
     label: str
     regions: tuple[str, ...]
     option: str | None  # what --atlas was
+
+    def locate(self) -> str | None:
+        if self.option and Path(self.option).is_absolute() and not Path(self.option).exists():
+            raise InputError(
+                f"The model's atlas is no longer at {self.option}; name it with --atlas."
+            )
+        return self.option
 
 
 class FoldRecord(Record):
@@ -55,28 +59,44 @@ class _Version(Record):
     format_version: int
 
 
-class Card(_Version):
+class Recipe(Record):
+    """The data and the options that decide a model. Two models with one recipe are the same."""
+
+    classes: tuple[str, ...] = Field(min_length=2)
+    epoch_window: tuple[float, float] | None  # seconds after an event's onset
+    classifier: str  # a built-in one, or the --classifier option that named the user's own
+    preset: str
+    seed: int
+    runs: dict[str, RunRecord]
+
+    def identity(self, folds: int) -> str:
+        """A digest of the recipe's JSON values, which no renaming in the code can change."""
+        values = self.model_dump(mode="json", by_alias=True, include=set(Recipe.model_fields))
+        return digest(json.dumps(values, sort_keys=True), folds)
+
+
+class Card(Recipe, _Version):
     atlas: AtlasRecord
     space: str | None
     denoise: str
     dummy_scans: int | None
     repetition_time: float = Field(gt=0)
     predict: str
-    classes: tuple[str, ...] = Field(min_length=2)
-    epoch_window: tuple[float, float] | None  # seconds after an event's onset
     group_by: str | None
-    classifier: str  # a built-in one, or the --classifier option that named the user's own
     probe: Probe | None
-    preset: str
     sizes: Preset
-    seed: int
     held_out_accuracy: Accuracy
     folds: tuple[FoldRecord, ...] = Field(min_length=2)
-    runs: dict[str, RunRecord]
     curves: dict[str, Curve]
     versions: dict[str, str]
-    fingerprint: str  # of the data and options
+    fingerprint: str  # a record only: ask `identity`, which is the same in every release
     weights: str = ""  # the SHA-256 of the weights file, which also names the model
+
+    @property
+    def target(self) -> "Target":
+        from dreamr_bids.models.targets import make_target  # it loads torch
+
+        return make_target(self.predict, self.classes)
 
     def fold_of(self, subject: str, group: str) -> int:
         """The fold that never saw a participant or their group. Any suits a new group."""
@@ -92,6 +112,11 @@ class Card(_Version):
         if (self.classifier in CLASSIFIERS) == (self.probe is not None):
             raise ValueError("a probe goes with the user's own classifier, and with no other")
         return self
+
+
+def has_model(folder: Path) -> bool:
+    """Whether anything is there, which is then never overwritten."""
+    return folder.is_dir() and any(folder.iterdir())
 
 
 def read_card(folder: Path) -> Card:

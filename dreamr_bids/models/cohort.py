@@ -1,64 +1,119 @@
-"""Labelled samples, and their division into folds that keep each group together."""
+"""Samples with their series, and their division into folds that keep each group together."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from dreamr_bids.models.feasibility import check_enough_groups
+from dreamr_bids.dataset.samples import Sample, Value
+from dreamr_bids.errors import InputError
 from dreamr_bids.models.randomness import derive_seed
-
-UNLABELLED = -1
+from dreamr_bids.models.scores import Accuracy
+from dreamr_bids.models.targets import Target
 
 
 @dataclass(frozen=True)
 class Cohort:
-    """Whole z-scored scans, or epochs cut from them, each shaped (time, regions)."""
+    """Whole z-scored scans, or epochs cut from them, each with its row of the table of samples."""
 
-    samples: Sequence[Tensor]
-    labels: Tensor  # an index into `classes`, or UNLABELLED
-    groups: Sequence[str]  # the participant, or the family or site that holds them together
-    classes: tuple[str, ...]
+    series: Sequence[Tensor]  # each (time, regions)
+    samples: Sequence[Sample]
+    target: Target
     epochs: bool = False  # an epoch keeps its mean level; a scan has none
-    units: Sequence[str] = ()  # what statistics count once, if that is less than a group
+
+    @classmethod
+    def of(
+        cls,
+        series: Sequence[Tensor],
+        values: Iterable[Value],
+        target: Target,
+        groups: Iterable[object] | None = None,
+        epochs: bool = False,
+    ) -> "Cohort":
+        """A cohort of plain arrays. Without `groups`, each sample is a participant of its own."""
+        names = map(str, range(len(series)) if groups is None else groups)
+        rows = [Sample("", name, name, name, v) for name, v in zip(names, values, strict=True)]
+        return cls(series, rows, target, epochs)
+
+    @cached_property
+    def labels(self) -> Tensor:
+        """Every sample must have a target; see `labelled`."""
+        return self.target.encode([sample.target for sample in self.samples])
+
+    @property
+    def sides(self) -> Tensor:
+        return self.target.sides(self.labels)
+
+    @property
+    def groups(self) -> list[str]:
+        return [sample.group for sample in self.samples]
+
+    def labelled(self) -> "Cohort":
+        return self.subset(torch.tensor([sample.target is not None for sample in self.samples]))
 
     def subset(self, kept: Tensor) -> "Cohort":
         """The samples where a boolean vector is true."""
         rows = kept.nonzero().flatten().tolist()
-        samples, groups = [self.samples[row] for row in rows], [self.groups[row] for row in rows]
-        units = [self.units[row] for row in rows] if self.units else ()
-        return Cohort(samples, self.labels[kept], groups, self.classes, self.epochs, units)
+        return replace(
+            self, series=[self.series[n] for n in rows], samples=[self.samples[n] for n in rows]
+        )
+
+    def score(self, predicted: Tensor) -> Accuracy:
+        """Of a prediction for each sample, in a cohort that could be divided into folds."""
+        score = self.target.score(self.labels, predicted, [each.unit for each in self.samples])
+        assert score is not None
+        return score
 
     def with_matched_lengths(self) -> "Cohort":
-        """Trim samples until every class has the same distribution of lengths.
+        """Trim the series until every side of the target has the same distribution of lengths.
 
-        A classifier trained on the result has no way to tell the classes by length.
+        A predictor trained on the result has no way to tell the sides by length.
         """
-        lengths = torch.tensor([len(sample) for sample in self.samples], dtype=torch.float64)
-        members = [(self.labels == label).nonzero().flatten() for label in self.labels.unique()]
+        lengths = torch.tensor([len(each) for each in self.series], dtype=torch.float64)
+        members = [(self.sides == side).nonzero().flatten() for side in self.sides.unique()]
         matched = lengths.clone()
         for rows in members:
             rank = (lengths[rows].argsort(stable=True).argsort().double() + 0.5) / len(rows)
             for others in members:
                 theirs = lengths[others].sort().values[(rank * len(others)).long()]
                 matched[rows] = torch.minimum(matched[rows], theirs)
-        samples = [sample[: int(n)] for sample, n in zip(self.samples, matched, strict=True)]
-        return replace(self, samples=samples)
+        series = [each[: int(n)] for each, n in zip(self.series, matched, strict=True)]
+        return replace(self, series=series)
 
     def balancing_weights(self) -> Tensor:
-        """A weight for each sample that gives every class the same total, with mean 1."""
-        weights = 1 / torch.bincount(self.labels)[self.labels]
+        """A weight for each sample that gives every side the same total, with mean 1."""
+        weights = 1 / torch.bincount(self.sides)[self.sides]
         return weights / weights.mean()
 
 
-def assign_folds(cohort: Cohort, folds: int, seed: int) -> dict[str, int]:
-    """Give each labelled group a fold, with the classes spread evenly over the folds."""
+def check_folds(samples: Sequence[Sample], target: Target, folds: int) -> None:
+    """Refuse labelled samples of which some fold would hold none on some side of the target."""
+    pairs = set(zip(_sides(samples, target), (each.group for each in samples), strict=True))
+    groups = Counter(side for side, _ in pairs)
+    for side, name in enumerate(target.directions):
+        if (count := groups[side]) < folds:
+            remedy = "add participants" + (" or lower --folds" if count >= 2 else "")
+            raise InputError(
+                f"Too few participants to train: class {name!r} has {count} independent "
+                f"participant(s) or group(s) and {folds} folds need {folds}; {remedy}."
+            )
+
+
+def assign_folds(
+    samples: Sequence[Sample], target: Target, folds: int, seed: int
+) -> dict[str, int]:
+    """Give each labelled sample's group a fold from 0, with the sides spread evenly over them."""
     from sklearn.model_selection import StratifiedGroupKFold  # slow to import
 
-    labelled = cohort.subset(cohort.labels != UNLABELLED)
-    names = [cohort.classes[label] for label in labelled.labels.tolist()]
-    check_enough_groups(names, labelled.groups, cohort.classes, folds)
+    check_folds(samples, target, folds)
+    sides, groups = _sides(samples, target), [each.group for each in samples]
     splitter = StratifiedGroupKFold(folds, shuffle=True, random_state=derive_seed(seed) % 2**32)
-    splits = splitter.split(names, names, labelled.groups)
-    return {labelled.groups[row]: fold for fold, (_, rows) in enumerate(splits) for row in rows}
+    splits = splitter.split(sides, sides, groups)
+    return {groups[row]: fold for fold, (_, rows) in enumerate(splits) for row in rows}
+
+
+def _sides(samples: Sequence[Sample], target: Target) -> list[int]:
+    return target.sides(target.encode([each.target for each in samples])).tolist()

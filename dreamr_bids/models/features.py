@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from dreamr_bids.models.dense import linear
-from dreamr_bids.models.gaussian import second_moments
+from dreamr_bids.models.networks.dense import linear
 
 FLAT = 1e-10  # the variance below which a region counts as missing
 
@@ -39,6 +38,14 @@ def edges(matrices: Tensor) -> Tensor:
     regions = matrices.shape[-1]
     source, target = torch.triu_indices(regions, regions, offset=1, device=matrices.device)
     return matrices[..., source, target]
+
+
+def second_moments(scans: Sequence[Tensor]) -> Tensor:
+    """The mean of x x' over all frames, in double precision: the covariance of z-scored scans."""
+    total = torch.zeros(2 * scans[0].shape[1:], dtype=torch.float64, device=scans[0].device)
+    for scan in scans:
+        total += scan.T @ scan
+    return total / sum(len(scan) for scan in scans)
 
 
 def ramp(epochs: Tensor) -> Tensor:

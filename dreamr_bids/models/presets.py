@@ -1,4 +1,4 @@
-"""Named sizes and training regimens. None depends on the hardware."""
+"""Named sizes and training hyperparameters. None depends on the hardware."""
 
 import math
 from dataclasses import dataclass, replace
@@ -26,7 +26,7 @@ class Architecture:
 
 
 @dataclass(frozen=True)
-class Regimen:
+class Hyperparameters:
     """How long and how fast a network is trained."""
 
     epochs: int  # one epoch is one crop of every scan
@@ -48,18 +48,20 @@ class Preset:
     """Everything that decides how large the networks are and how long they train."""
 
     classifier: Architecture
-    classifier_training: Regimen
-    epoch_training: Regimen  # of the classifier, on epochs: a few frames each are soon memorised
+    classifier_training: Hyperparameters
+    epoch_training: (
+        Hyperparameters  # of the classifier, on epochs: a few frames each are soon memorised
+    )
     denoiser: Architecture
-    denoiser_training: Regimen
-    distillation: Regimen  # for each phase
+    denoiser_training: Hyperparameters
+    distillation: Hyperparameters  # for each phase
     large: bool = False  # one network fills a device, so ranks and threads share each batch
     stem: bool = True
     gaussian_start: bool = True
     all_fractions: bool = False  # explanations use only those below their start time
 
 
-_PUBLISHED = Regimen(
+_PUBLISHED = Hyperparameters(
     epochs=100,
     steps=(100, 10**7),
     batch=8,
@@ -68,23 +70,25 @@ _PUBLISHED = Regimen(
     check_every=200,
     patience=10,
 )
-_STANDARD = Regimen(epochs=40, steps=(1500, 6000), batch=8, crop=128, learning_rate=2e-3)
+_STANDARD = Hyperparameters(epochs=40, steps=(1500, 6000), batch=8, crop=128, learning_rate=2e-3)
 
 PRESETS = {
     "quick": Preset(
         classifier=Architecture(32, heads=2, head_width=16, window=20, stride=10, fringes=(0,)),
-        classifier_training=Regimen(10, (80, 160), batch=16, crop=40, learning_rate=4e-3),
-        epoch_training=Regimen(4, (80, 160), batch=64, crop=60, learning_rate=4e-3, weight_decay=5),
+        classifier_training=Hyperparameters(10, (80, 160), batch=16, crop=40, learning_rate=4e-3),
+        epoch_training=Hyperparameters(
+            4, (80, 160), batch=64, crop=60, learning_rate=4e-3, weight_decay=5
+        ),
         denoiser=Architecture(32, heads=2, head_width=16, window=20, stride=16, fringes=(4,)),
         denoiser_training=replace(_STANDARD, steps=(60, 60), crop=48, check_every=20, patience=2),
         distillation=replace(_STANDARD, steps=(10, 10), crop=48, learning_rate=3e-4),
     ),
     "standard": Preset(
         classifier=Architecture(64, heads=4, head_width=16, window=20, stride=10, fringes=(0, 10)),
-        classifier_training=Regimen(
+        classifier_training=Hyperparameters(
             40, (300, 6000), batch=32, crop=60, learning_rate=2e-3, weight_decay=0.1
         ),
-        epoch_training=Regimen(
+        epoch_training=Hyperparameters(
             20, (300, 6000), batch=64, crop=60, learning_rate=2e-3, weight_decay=10
         ),
         denoiser=Architecture(128, heads=4, head_width=16, window=20, stride=16, fringes=(8, 0)),

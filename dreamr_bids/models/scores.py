@@ -1,6 +1,12 @@
-"""What training reports about itself. These records load no torch."""
+"""How well a model does: its held-out accuracy, and its training curves. No torch is loaded."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+DRAWS = 4000
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,37 @@ class Accuracy:
     def __str__(self) -> str:
         interval = f"95% interval {self.low:.2f} to {self.high:.2f}"
         return f"{self.balanced:.2f} ({interval}; chance {self.chance:.2f})"
+
+
+def balanced_accuracy(
+    labels: ArrayLike, predicted: ArrayLike, units: Sequence[str], classes: int
+) -> Accuracy:
+    """Score class positions. The interval is a Bayesian bootstrap of the independent units.
+
+    Two units' worth of guessing is added to each class, so that a perfect score on few units is
+    not above chance. The guesses favour the classes that the predictions do. The upper end leaves
+    out the wrong ones, which would drag it below a high accuracy.
+    """
+    names, unit = np.unique(units, return_inverse=True)
+    counts = np.zeros((len(names), classes, classes))
+    np.add.at(counts, (unit, np.asarray(labels), np.asarray(predicted)), 1)
+    right, total = counts.diagonal(axis1=1, axis2=2), counts.sum(2)
+
+    rng = np.random.default_rng(0)
+    weights = rng.exponential(size=(DRAWS, len(names)))
+    unit_size = total.sum(0) / (total > 0).sum(0)
+    chance = (counts.sum(0) / total.sum(0)[:, None]).mean(0).clip(max=1)  # of guessing each class
+    lucky, unlucky = (
+        rng.gamma(2 * share, unit_size, (DRAWS, classes)) for share in (chance, 1 - chance)
+    )
+    hits, tries = weights @ right + lucky, weights @ total + lucky
+    low = float(np.quantile((hits / (tries + unlucky)).mean(1), 0.025))
+    high = float(np.quantile((hits / tries).mean(1), 0.975))
+    balanced = float((right.sum(0) / total.sum(0)).mean())
+    confusion = counts.sum(0).astype(int).tolist()
+    return Accuracy(
+        balanced=balanced, low=min(low, balanced), high=max(high, balanced), confusion=confusion
+    )
 
 
 @dataclass

@@ -7,12 +7,9 @@ import re
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-import pandas as pd
-
-from dreamr_bids.bayes.options import CUTOFF, GlmOptions
-from dreamr_bids.dataset.atomic import write_text
-from dreamr_bids.dataset.files import read_if_there, read_json
-from dreamr_bids.dataset.outputs import sidecar_path
+from dreamr_bids.dataset.files import read_if_there
+from dreamr_bids.derivatives.glm import FitSidecar
+from dreamr_bids.derivatives.store import Output, write
 from dreamr_bids.explain.methods import NAMES
 from dreamr_bids.models.card import Card
 from dreamr_bids.reports.pages import render
@@ -29,18 +26,21 @@ def cite_explanations(out_dir: Path, card: Card, methods: Iterable[str]) -> None
     cite_only(out_dir, card, {*methods, *(earlier[1].split() if earlier else ())})
 
 
-def cite_only(out_dir: Path, card: Card, methods: Collection[str]) -> Methods:
+def cite_only(
+    out_dir: Path, card: Card, methods: Collection[str], group_folder: Path | None = None
+) -> Methods:
     """Describe these methods, and the group level if it has summarised this model."""
-    path, names = out_dir / "group" / "checks.tsv", [name for name in NAMES if name in methods]
-    grouped = path.exists() and read_json(sidecar_path(path)).get("Model") == card.weights
-    group = pd.read_csv(path, sep="\t").iloc[0].to_dict() if grouped else None
+    from dreamr_bids.derivatives.group import read_accuracy  # the GLM's part needs no torch
+
+    names = [name for name in NAMES if name in methods]
+    group = read_accuracy(group_folder or out_dir / "group", card)
     text = render("citation.md", card=card, methods=names, group=group)
     _write(out_dir, f"{text}\n<!-- model {card.weights}: {' '.join(names)} -->", _read(out_dir)[1])
     return _split(text)
 
 
-def cite_glm(out_dir: Path, options: GlmOptions) -> Methods:
-    text = GLM_HEADING + render("citation_glm.md", options=options, cutoff=CUTOFF)
+def cite_glm(out_dir: Path, fit: FitSidecar) -> Methods:
+    text = GLM_HEADING + render("citation_glm.md", fit=fit)
     _write(out_dir, _read(out_dir)[0], text)
     return _split(text)
 
@@ -51,7 +51,8 @@ def _read(out_dir: Path) -> tuple[str, str]:
 
 
 def _write(out_dir: Path, *parts: str) -> None:
-    write_text(out_dir / CITATION, "\n\n".join(part.strip() for part in parts if part) + "\n")
+    text = "\n\n".join(part.strip() for part in parts if part) + "\n"
+    write([Output(out_dir / CITATION, text)], out_dir)
 
 
 def _split(text: str) -> Methods:

@@ -4,23 +4,23 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
-from markupsafe import Markup
 
-from dreamr_bids.dataset.atomic import write_text
-from dreamr_bids.explain.metrics import correlation
-from dreamr_bids.group.analysis import GroupResult
-from dreamr_bids.group.maps import FLAGGED, CohortMap
-from dreamr_bids.group.outputs import feature_tables, stem_of
-from dreamr_bids.reports import group_figures
+from dreamr_bids.derivatives.group import FLAGGED, CohortMap, MapSummary, read_group, read_map
+from dreamr_bids.derivatives.store import Output, write
+from dreamr_bids.errors import InputError
+from dreamr_bids.models.card import Card
+from dreamr_bids.plotting.group import brain_figure, connectome_figure, curves_figure, matrix_figure
+from dreamr_bids.plotting.templating import data_uri
 from dreamr_bids.reports.citation import cite_only
-from dreamr_bids.reports.pages import data_uri, render
+from dreamr_bids.reports.pages import page, render
+from dreamr_bids.signals.regions import Atlas
 
 TOP = 10
 PAGE_BYTES = 4_000_000  # for figures; the rest are files only
 DRAWN = {
-    "brain": group_figures.brain_figure,
-    "connectome": group_figures.connectome_figure,
-    "matrices": group_figures.matrix_figure,
+    "brain": brain_figure,
+    "connectome": connectome_figure,
+    "matrices": matrix_figure,
 }
 
 
@@ -32,12 +32,10 @@ class Picture:
 
 @dataclass(frozen=True, eq=False)
 class Section:
-    map: CohortMap
-    stem: str
+    map: MapSummary
     counts: dict[str, tuple[int, int]]  # flagged and all, by kind of feature
     top: dict[str, pd.DataFrame]
     pictures: dict[str, Picture]
-    glm_correlation: float | None
 
 
 class _Gallery:
@@ -50,49 +48,48 @@ class _Gallery:
             stale.unlink()
 
     def add(self, name: str, svg: str) -> Picture:
-        path = self.folder / f"{name}_figure.svg"
-        write_text(path, svg)
+        [path] = write([Output(self.folder / f"{name}_figure.svg", svg)], self.out_dir)
         source = data_uri(svg.encode(), "svg+xml")
         self.room -= len(source)
         return Picture(path.relative_to(self.out_dir).as_posix(), source if self.room > 0 else None)
 
 
-def report_group(result: GroupResult, out_dir: Path) -> Path:
-    """Write the page of a result whose tables are in `group/` already."""
+def report_group(path: Path, card: Card, atlas: Atlas, out_dir: Path) -> Path:
+    """Write the page of the group level whose summary is at `path`."""
+    summary = read_group(path)
+    if summary.model != card.weights:
+        raise InputError(f"{path} is of another model; run the group level again.")
     gallery = _Gallery(out_dir)
-    curves = gallery.add("training", group_figures.curves_figure(result.card.curves))
-    sections = [_section(each, result, gallery) for each in result.maps]
-    paragraph, references = cite_only(out_dir, result.card, set(result.methods["method"]))
+    curves = gallery.add("training", curves_figure(card.curves))
+    sections = [
+        _section(read_map(each, path.parent), atlas, summary.units, gallery)
+        for each in summary.maps
+    ]
+    methods = [each.method for each in summary.methods]
+    paragraph, references = cite_only(out_dir, card, methods, path.parent)
     html = render(
         "group.html",
-        result=result,
+        card=card,
+        result=summary,
         sections=sections,
         curves=curves,
         threshold=FLAGGED,
         paragraph=paragraph,
         references=references,
     )
-    page = out_dir / "group.html"
-    write_text(
-        page,
-        render("page.html", title=f"Group report: {result.card.predict}", sections=[Markup(html)]),
-    )
-    return page
+    text = page(f"Group report: {card.predict}", [html])
+    return write([Output(out_dir / "group.html", text)], out_dir)[0]
 
 
-def _section(each: CohortMap, result: GroupResult, gallery: _Gallery) -> Section:
-    features, stem = result.features, stem_of(each, result.card.classes)
-    tables = feature_tables(each, features)
-    drawn = {name: draw(each, features) for name, draw in DRAWN.items()}
-    glm = each.real.glm
+def _section(each: CohortMap, atlas: Atlas, unit: str, gallery: _Gallery) -> Section:
+    drawn = {name: figure(each, atlas, unit) for name, figure in DRAWN.items()}
+    stem, tables = each.summary.stem, each.tables
     return Section(
-        each,
-        stem,
+        each.summary,
         {kind: (int(table["flagged"].sum()), len(table)) for kind, table in tables.items()},
         {
             kind: table.assign(size=table["effect"].abs()).nlargest(TOP, ["flagged", "size"])
             for kind, table in tables.items()
         },
         {name: gallery.add(f"{stem}_desc-{name}", svg) for name, svg in drawn.items() if svg},
-        None if glm is None else correlation(each.effect[features.regions], glm),
     )

@@ -1,45 +1,28 @@
 """Pages that open offline. A participant's page joins the sections that each level writes."""
 
-import base64
-from functools import cache
+from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
-from typing import Any
 
-import jinja2
 from markupsafe import Markup
 
-from dreamr_bids import __version__
-from dreamr_bids.dataset.atomic import write_text
-from dreamr_bids.dataset.outputs import figures_folder, page_path
+from dreamr_bids.derivatives.names import figures_folder, page_path
+from dreamr_bids.derivatives.store import Output, write
+from dreamr_bids.plotting.templating import fill
+
+render = partial(fill, "dreamr_bids.reports")
 
 
-@cache
-def _environment() -> jinja2.Environment:
-    return jinja2.Environment(
-        loader=jinja2.PackageLoader("dreamr_bids.reports"),
-        autoescape=jinja2.select_autoescape(["html", "svg"]),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
+def page(title: str, sections: Iterable[str]) -> str:
+    return render("page.html", title=title, sections=list(map(Markup, sections)))
 
 
-def render(template: str, **values: Any) -> str:
-    """Fill a template. In a page or a figure, every value is escaped."""
-    return _environment().get_template(template).render(version=__version__, **values)
+def section_path(out_dir: Path, subject: str, name: str) -> Path:
+    return figures_folder(out_dir, subject) / f"sub-{subject}_desc-{name}_section.html"
 
 
-def data_uri(content: bytes, kind: str = "png") -> str:
-    """An image as a page embeds it."""
-    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
-
-
-def publish_section(out_dir: Path, subject: str, name: str, html: str) -> Path:
-    """Store one section, and rebuild `sub-<subject>.html` from all that the participant has."""
-    folder, page = figures_folder(out_dir, subject), page_path(out_dir, subject)
-    write_text(folder / f"sub-{subject}_desc-{name}_section.html", html)
-    paths = sorted(folder.glob("sub-*_section.html"))
-    sections = [Markup(path.read_text(encoding="utf-8")) for path in paths]
-    write_text(page, render("page.html", title=f"sub-{subject}", sections=sections))
-    return page
+def write_page(out_dir: Path, subject: str) -> Path:
+    """Make `sub-<subject>.html` from all the sections that the participant has."""
+    paths = sorted(figures_folder(out_dir, subject).glob("sub-*_section.html"))
+    html = page(f"sub-{subject}", (path.read_text(encoding="utf-8") for path in paths))
+    return write([Output(page_path(out_dir, subject), html)], out_dir)[0]

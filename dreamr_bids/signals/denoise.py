@@ -1,11 +1,106 @@
-"""Regression, censoring and scaling of regional series, on an unbroken time axis."""
+"""fMRIPrep's confounds, and their regression from regional series on an unbroken time axis."""
+
+from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from scipy import linalg
 
+from dreamr_bids.dataset.files import read_json
 from dreamr_bids.errors import InputError
+from dreamr_bids.signals.formats.tsv import read_numbers
+from dreamr_bids.signals.strategies import STRATEGIES
 
 FEWEST_DEGREES_OF_FREEDOM = 10
+FD = "framewise_displacement"
+# Scrubbing censors frames past either limit, and the short stretches that this leaves.
+SCRUBBED_ABOVE = {FD: 0.5, "std_dvars": 1.5}
+SHORTEST_STRETCH = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Confounds:
+    regressors: np.ndarray  # (frames, regressors)
+    usable: np.ndarray  # (frames,), False for dummy scans and scrubbed frames
+    mean_fd: float | None
+
+
+def read_confounds(
+    path: Path | None, frames: int, strategy: str, dummy_scans: int | None
+) -> Confounds:
+    """Read a strategy's confounds. Without `dummy_scans`, fMRIPrep's own count is used."""
+    if path is None and strategy != "none":
+        raise InputError(
+            f"--denoise {strategy} needs a confounds table, and the run has none; "
+            "rerun fMRIPrep with --level full, or pass --denoise none."
+        )
+    table = read_numbers(path) if path else pd.DataFrame(index=range(frames))
+    if len(table) != frames:
+        raise InputError(
+            f"{path} has {len(table)} rows, but the run has {frames} volumes; "
+            "use the table and the image of one fMRIPrep run, untrimmed."
+        )
+    unsteady = table.filter(like="non_steady_state").eq(1).any(axis=1).to_numpy()
+    if dummy_scans is None:
+        dummy_scans = int(np.flatnonzero(unsteady).max(initial=-1)) + 1
+    usable = np.arange(frames) >= dummy_scans
+    mean_fd = mean_displacement(table.iloc[dummy_scans:])
+    if path is None or (chosen := STRATEGIES[strategy]) is None:
+        return Confounds(np.empty((frames, 0)), usable, mean_fd)
+
+    names = [*chosen.columns, *table.filter(like="cosine")]
+    names = sorted(names + (_compcor(path) if chosen.compcor else []))
+    limits = SCRUBBED_ABOVE if chosen.scrub else {}
+    if lacking := [name for name in (*names, *limits) if name not in table]:
+        more = f" and {len(lacking) - 1} more" if lacking[1:] else ""
+        raise _unfit(path, strategy, lacking[0] + more)
+    needed = table[[*names, *limits]]
+    gaps = ~np.isfinite(needed.to_numpy(float)) & usable[:, None]
+    rows, columns = np.nonzero(gaps[1:])
+    if len(rows):
+        raise InputError(
+            f"{path} has n/a under {needed.columns[columns[0]]} on line {rows[0] + 3}, and only "
+            "the first row may; rerun fMRIPrep for this run."
+        )
+    if chosen.scrub:
+        usable &= _unscrubbed(table) & ~unsteady
+    # A derivative does not exist in the first frame.
+    regressors = pd.concat([table[names][:2].bfill()[:1], table[names][1:]])
+    return Confounds(regressors.to_numpy(float), usable, mean_fd)
+
+
+def mean_displacement(table: pd.DataFrame) -> float | None:
+    return float(table[FD].mean()) if FD in table and table[FD].notna().any() else None
+
+
+def _compcor(path: Path) -> list[str]:
+    """Only the sidecar tells the masks apart: before fMRIPrep 21 they share one prefix."""
+    sidecar = path.with_suffix(".json")
+    names = [
+        name
+        for name, about in (read_json(sidecar) if sidecar.exists() else {}).items()
+        if name.startswith("a_comp_cor") and isinstance(about, dict)
+        if about.get("Mask") == "combined"
+    ]
+    if not names:
+        raise _unfit(path, "compcor", "a_comp_cor components of the combined mask")
+    return names
+
+
+def _unscrubbed(table: pd.DataFrame) -> np.ndarray:
+    still = ~table[list(SCRUBBED_ABOVE)].gt(SCRUBBED_ABOVE).any(axis=1).to_numpy()
+    if still.all():
+        return still
+    stretch = np.cumsum(~still)
+    return still & (np.bincount(stretch, still)[stretch] >= SHORTEST_STRETCH)
+
+
+def _unfit(path: Path, strategy: str, lacking: str) -> InputError:
+    return InputError(
+        f"{path} or its sidecar lacks what --denoise {strategy} needs ({lacking}); "
+        "choose another strategy, or rerun fMRIPrep 1.4 or later."
+    )
 
 
 def denoise(signals: np.ndarray, regressors: np.ndarray, usable: np.ndarray) -> np.ndarray:

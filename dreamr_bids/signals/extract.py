@@ -5,19 +5,23 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dreamr_bids.dataset.renderings import AROMA
+from dreamr_bids.dataset.files import check_limit
+from dreamr_bids.dataset.formats import AROMA
 from dreamr_bids.dataset.runs import Run
 from dreamr_bids.errors import InputError
 from dreamr_bids.signals import denoise as denoising
-from dreamr_bids.signals.confounds import FD, Confounds, mean_displacement, read_confounds
-from dreamr_bids.signals.headers import check_run
-from dreamr_bids.signals.images import load_image
-from dreamr_bids.signals.parcellate import parcellate
-from dreamr_bids.signals.regions import Atlas
+from dreamr_bids.signals.denoise import read_confounds
+from dreamr_bids.signals.formats import image_format, series_format
+from dreamr_bids.signals.regions import Atlas, parcellate
 from dreamr_bids.signals.strategies import STRATEGIES
-from dreamr_bids.signals.tabular import read_numbers, read_series
+from dreamr_bids.signals.upstream import read_upstream
 
 LEAST_COVERAGE = 0.5
+REMEDIES = {
+    "frames": "split it into several runs",
+    "regions": "use a coarser atlas",
+    "voxels": "resample it to larger voxels",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,8 +46,8 @@ def extract_series(
     _check_options(run, denoise, dummy_scans)
     check_run(run)
     notes: list[str] = []
-    if run.kind == "series":
-        signals, confounds, discarded = _from_table(run, atlas, dummy_scans or 0, notes)
+    if run.regional:
+        signals, confounds, discarded = read_upstream(run, atlas, dummy_scans or 0, notes)
         coverage = signals.any(axis=0).astype(float)
     else:
         image, discarded = parcellate(run, atlas), 0
@@ -86,12 +90,13 @@ def extract_series(
     )
 
 
-def discarded_upstream(run: Run, frames: int) -> int | None:
-    """How many frames another program dropped before the `frames` that it kept, if known."""
-    if run.discarded is None and run.raw_bold:
-        with suppress(InputError):
-            return max(load_image(run.raw_bold).shape[-1] - frames, 0)
-    return run.discarded
+def check_run(run: Run) -> None:
+    """Refuse a run that is past the limits. A damaged one is left to fail when it is read."""
+    sizes = {}
+    with suppress(InputError):
+        sizes = (series_format if run.regional else image_format)(run.kind).sizes(run.files[0])
+    for what, count in sizes.items():
+        check_limit(what, count, run.name, REMEDIES[what])
 
 
 def _check_options(run: Run, denoise: str, dummy_scans: int | None) -> None:
@@ -99,45 +104,8 @@ def _check_options(run: Run, denoise: str, dummy_scans: int | None) -> None:
         raise InputError(f"--denoise {denoise} is not known; choose from {', '.join(STRATEGIES)}.")
     if dummy_scans is not None and dummy_scans < 0:
         raise InputError(f"--dummy-scans is {dummy_scans}; give a count from 0.")
-    if denoise == "ica_aroma" and run.kind != "series" and AROMA not in run.files[0].name:
+    if denoise == "ica_aroma" and not run.regional and AROMA not in run.files[0].name:
         raise InputError(
             f"--denoise ica_aroma needs the desc-{AROMA} image, not {run.files[0].name}; "
             "pass that image, or choose another strategy."
         )
-
-
-def _from_table(
-    run: Run, atlas: Atlas, dummy_scans: int, notes: list[str]
-) -> tuple[np.ndarray, Confounds, int]:
-    """Signals on their original time axis, and how many frames were discarded before them."""
-    [path] = run.files
-    signals = read_series(path, atlas.names)
-    if run.outliers:
-        good = read_numbers(run.outliers).get(FD, default=np.zeros(len(signals))) == 0
-        good = np.asarray(good)
-        if len(signals) not in (len(good), good.sum()):
-            raise InputError(
-                f"{path.name} has {len(signals)} rows, but {run.outliers.name} lists {len(good)} "
-                f"frames, {good.sum()} of them kept; use the files of one XCP-D run."
-            )
-        # XCP-D cuts its outliers out in some modes and interpolates them in others.
-        kept, signals = signals, np.full((len(good), signals.shape[1]), np.nan)
-        signals[good] = kept[good] if len(kept) == len(good) else kept
-
-    finite = np.isfinite(signals)
-    frames, regions = finite.any(axis=1), finite.any(axis=0)
-    if len(holes := np.argwhere(~finite & frames[:, None] & regions)):
-        raise InputError(
-            f"{path.name} has no number for {atlas.names[holes[0, 1]]} in frame "
-            f"{holes[0, 0] + 1}, so it is damaged or cut short; replace it."
-        )
-    mean_fd = mean_displacement(read_numbers(run.confounds)) if run.confounds else run.mean_fd
-    usable = frames & (np.arange(len(frames)) >= dummy_scans)
-    confounds = Confounds(np.empty((len(frames), 0)), usable, mean_fd)
-
-    discarded = discarded_upstream(run, len(frames))
-    if discarded and run.discarded is None:
-        notes.append(f"The raw image has {discarded} more frames, taken to be dummy scans.")
-    if discarded is None and run.outliers:
-        notes.append("Without the raw image, events are timed as if XCP-D dropped no dummy scan.")
-    return np.where(finite, signals, 0), confounds, discarded or 0

@@ -1,22 +1,25 @@
-"""An atlas as its files give it: the regions in column order, and where they lie."""
+"""An atlas: its regions in column order, their means in a run, and their values on the brain."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import nibabel as nb
 import numpy as np
 
-from dreamr_bids.dataset.classes import safe_labels
 from dreamr_bids.dataset.entities import list_names, parse
-from dreamr_bids.dataset.limits import check_limit
-from dreamr_bids.dataset.spaces import atlas_kind
+from dreamr_bids.dataset.files import check_limit, require, stamps_of
+from dreamr_bids.dataset.formats import atlas_kind
+from dreamr_bids.dataset.runs import Run
+from dreamr_bids.dataset.spelling import safe_labels
 from dreamr_bids.dataset.tables import as_number, read_table
 from dreamr_bids.errors import InputError
-from dreamr_bids.signals.labelmaps import BACKGROUND, read_label_map
-from dreamr_bids.signals.placement import columns_of
-from dreamr_bids.signals.tabular import unique_names
+from dreamr_bids.signals.formats import image_format
+from dreamr_bids.signals.images import BACKGROUND, Files, Images, LabelMap
+from dreamr_bids.signals.parcellation import Parcellated, columns_of
 
 INDEX_COLUMNS = ("index", "id", "value", "roi")
 NAME_COLUMNS = ("name", "label", "region")
@@ -36,6 +39,17 @@ class Atlas:
     @property
     def sources(self) -> tuple[Path, ...]:
         return (*self.images, self.table) if self.table else self.images
+
+
+def read_label_map(paths: Files) -> LabelMap:
+    for path in paths:
+        require(path)
+    return _label_map(paths, tuple(stamps_of(paths)))
+
+
+@lru_cache(maxsize=2)  # `stamps` keeps a file that has changed from being taken for the cached one
+def _label_map(paths: Files, stamps: tuple[object, ...]) -> LabelMap:
+    return image_format(str(atlas_kind(paths[0]))).read_labels(paths)
 
 
 def read_atlas(path: Path) -> Atlas:
@@ -91,11 +105,42 @@ def join_regions(label: str, images: tuple[Path, ...], table: Path | None) -> At
     return Atlas(label, names, tuple(regions), networks, images, table, tuple(notes))
 
 
+def unique_names(names: Sequence[str]) -> tuple[str, ...]:
+    """Number the repeats of a name in order: insula, insula_2."""
+    seen: Counter[str] = Counter()
+    taken, unique = set(names), []
+    for name in names:
+        seen[name] += 1
+        while seen[name] > 1 and f"{name}_{seen[name]}" in taken:
+            seen[name] += 1
+        unique.append(f"{name}_{seen[name]}" if name and seen[name] > 1 else name)
+    return tuple(unique)
+
+
 def networks_of(names: Sequence[str], given: Sequence[str] = ()) -> tuple[str, ...] | None:
     if not any(given):
         matches = (re.match(r"\d+Networks_[LR]H_([A-Za-z]+)", name) for name in names)
         given = [match[1] if match else "" for match in matches]
     return tuple(network or "other" for network in given) if any(given) else None
+
+
+def parcellate(run: Run, atlas: Atlas) -> Parcellated:
+    return image_format(run.kind).parcellate(run, read_label_map(atlas.images), atlas.indices)
+
+
+def paint(values: np.ndarray, atlas: Atlas, run: Run | None = None) -> Images:
+    """Images of one value per region. An atlas without an image gives none.
+
+    They are on the run's grid, or on the atlas's for time series and without a run.
+    """
+    values = np.asarray(values, np.float32)
+    if values.shape != (len(atlas.names),):
+        raise ValueError(f"expected {len(atlas.names)} regional values, got shape {values.shape}")
+    if not atlas.images:
+        return {}
+    labels = read_label_map(atlas.images)
+    like = atlas.images if run is None or run.regional else run.files
+    return image_format(labels.kind).paint(values, labels, atlas.indices, like, atlas.label)
 
 
 def region_centres(atlas: Atlas) -> np.ndarray | None:

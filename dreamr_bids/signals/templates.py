@@ -1,10 +1,57 @@
-"""Files from TemplateFlow."""
+"""The Schaefer atlases and the cortical meshes, from TemplateFlow."""
 
 import os
 from pathlib import Path
 from typing import Any
 
 from dreamr_bids.errors import InputError
+
+ATLAS = "Schaefer2018"
+VOLUME_SIZES = (100, 200, 300, 400, 500, 600, 800, 1000)  # TemplateFlow has no others
+# TemplateFlow's names, by space and vertices in a hemisphere.
+MESHES = {
+    ("fsLR", 32492): "tpl-fsLR_den-32k_hemi-{}_inflated",
+    ("fsLR", 59292): "tpl-fsLR_hemi-{}_den-59k_sphere",
+    ("fsaverage", 40962): "tpl-fsaverage_hemi-{}_den-41k_sphere",
+    ("fsaverage", 163842): "tpl-fsaverage_hemi-{}_den-164k_midthickness",
+}
+
+
+def schaefer_images(size: int, kind: str, space: str) -> tuple[Path, ...]:
+    """The label volume for an MNI space, or the two hemispheres of fsaverage."""
+    if kind == "nifti":
+        if size not in VOLUME_SIZES:
+            raise InputError(
+                f"TemplateFlow has Schaefer{size} for surfaces only; choose a size from "
+                f"{', '.join(map(str, VOLUME_SIZES))}, or give --atlas a file."
+            )
+        desc = f"{size}Parcels7Networks"
+        name = f"tpl-{space}_res-02_atlas-{ATLAS}_desc-{desc}_dseg.nii.gz"
+        return (template_file(name, {"atlas": ATLAS, "resolution": 2, "desc": desc}),)
+    end = f"den-164k_atlas-{ATLAS}_seg-7n_scale-{size}_dseg.label.gii"
+    query = {"atlas": ATLAS, "segmentation": "7n", "scale": str(size), "extension": ".label.gii"}
+    return tuple(
+        template_file(f"tpl-fsaverage_hemi-{side}_{end}", query | {"hemi": side}) for side in "LR"
+    )
+
+
+def template_meshes(space: str, size: int) -> tuple[Path, ...]:
+    if (space, size) == ("fsaverage", 10242):
+        from nilearn.datasets import fetch_surf_fsaverage
+
+        bundled = fetch_surf_fsaverage("fsaverage5")
+        return Path(bundled["infl_left"]), Path(bundled["infl_right"])
+    if (space, size) not in MESHES:
+        raise InputError(
+            f"No mesh is known for {space} with {size} vertices; "
+            "pass the left and right .surf.gii with --surface-mesh."
+        )
+    name = MESHES[space, size]
+    query = {"atlas": None, "space": None, "desc": None, "extension": ".surf.gii"}
+    query |= {"density": name.split("den-")[1].split("_")[0], "suffix": name.split("_")[-1]}
+    return tuple(
+        template_file(f"{name.format(side)}.surf.gii", query | {"hemi": side}) for side in "LR"
+    )
 
 
 def template_file(name: str, query: dict[str, Any]) -> Path:

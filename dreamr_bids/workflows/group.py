@@ -4,8 +4,11 @@ from nipype import Node, Workflow
 
 from dreamr_bids.derivatives.options import Grouping, Resources
 from dreamr_bids.derivatives.series import Extraction
-from dreamr_bids.interfaces.group import AnalyseGroup
-from dreamr_bids.workflows.base import identity
+from dreamr_bids.interfaces.extract import FindSeries
+from dreamr_bids.interfaces.group import ReportGroup, SummariseCohort
+from dreamr_bids.interfaces.runs import ListSources, TabulateSamples
+from dreamr_bids.workflows.base import as_inputs, brief, identity
+from dreamr_bids.workflows.extract import extraction_inputs
 
 
 def init_group_wf(
@@ -18,7 +21,7 @@ def init_group_wf(
     extraction
         As the explanations were made with.
     grouping
-        The labels, the methods and the sites.
+        The labels, the methods and the targets.
     resources
         The threads that read the tables.
 
@@ -35,21 +38,35 @@ def init_group_wf(
     -------
     tables
         The tables and images.
+    summary
+        What the page is made from.
     report
         The page.
     """
     inputnode = identity("inputnode", "runs", "model", "counterfactuals")
-    analyse = Node(
-        AnalyseGroup(extraction=extraction, grouping=grouping, resources=resources),
-        name="analyse",
-        n_procs=resources.threads,
-        mem_gb=2,
-    )
-    outputnode = identity("outputnode", "tables", "report")
+    sources = brief(ListSources(atlas=extraction.atlas), "sources")
+    samples = brief(TabulateSamples(labels=grouping.labels), "samples")
+    find = Node(FindSeries(**extraction_inputs(extraction)), "find")
+    inputs = as_inputs(grouping, "labels", output_dir=extraction.out_dir)
+    summarise = Node(SummariseCohort(**inputs), "summarise", n_procs=resources.threads, mem_gb=2)
+    report = Node(ReportGroup(output_dir=extraction.out_dir), "report")
+    outputnode = identity("outputnode", "tables", "summary", "report")
 
     workflow = Workflow(name)
     workflow.connect([
-        (inputnode, analyse, [("runs", "runs"), ("model", "model"), ("counterfactuals", "after")]),
-        (analyse, outputnode, [("out_files", "tables"), ("report", "report")]),
+        (inputnode, sources, [("runs", "runs")]),
+        (inputnode, samples, [("runs", "runs")]),
+        (sources, find, [("sources", "sources")]),
+        (inputnode, find, [("counterfactuals", "after")]),
+        (find, summarise, [
+            ("timeseries", "timeseries"), ("sources", "sources"), ("failures", "failures"),
+        ]),
+        (samples, summarise, [("samples", "samples")]),
+        (inputnode, summarise, [("model", "model")]),
+        (summarise, report, [("summary", "summary")]),
+        (sources, report, [("sources", "sources")]),
+        (inputnode, report, [("model", "model")]),
+        (summarise, outputnode, [("tables", "tables"), ("summary", "summary")]),
+        (report, outputnode, [("report", "report")]),
     ])  # fmt: skip
     return workflow

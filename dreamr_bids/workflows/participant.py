@@ -2,12 +2,14 @@
 
 from nipype import Workflow
 
-from dreamr_bids.derivatives.options import Explaining, Resources
+from dreamr_bids.derivatives.options import Explaining, Resources, Training
 from dreamr_bids.derivatives.series import Extraction
-from dreamr_bids.interfaces.explain import ExplainRuns
-from dreamr_bids.interfaces.report import ReportParticipants
-from dreamr_bids.workflows.base import flatten, identity, merge, over_shares, share_runs
+from dreamr_bids.interfaces.runs import TabulateSamples
+from dreamr_bids.interfaces.train import CheckModel
+from dreamr_bids.workflows.base import as_inputs, brief, identity
+from dreamr_bids.workflows.explain import OUTPUTS, init_explain_wf
 from dreamr_bids.workflows.extract import init_extract_wf
+from dreamr_bids.workflows.train import training_node
 
 
 def init_participant_wf(
@@ -15,17 +17,27 @@ def init_participant_wf(
     explaining: Explaining,
     resources: Resources,
     name: str = "participant_wf",
+    *,
+    training: Training | None = None,
+    check_model: bool = False,
+    explaining_resources: Resources | None = None,
 ) -> Workflow:
-    """Extract what is missing, explain the runs, and write their participants' reports.
+    """Extract what is missing, train if asked to, explain the runs, and write their reports.
 
     Parameters
     ----------
     extraction
         The output folder, the atlas and the denoising.
     explaining
-        The labels, the methods, the targets and the seed.
+        The labels, the methods, the targets, the seed, and whom to explain.
     resources
         The device, and how many nodes share the runs.
+    training
+        Train a model on all the runs, in place of the `model` input.
+    check_model
+        Refuse the `model` input if a run that it learned from has other data now.
+    explaining_resources
+        For explaining and reporting, where they differ from `resources`.
 
     Inputs
     ------
@@ -36,41 +48,46 @@ def init_participant_wf(
 
     Outputs
     -------
-    counterfactuals
-        One table for each run, method and target. The other outputs lie beside it.
-    reports
-        One page for each participant.
-    extraction_failures, explanation_failures
-        The cause, by the name of each run that failed.
+    timeseries
+        The series of the runs.
+    counterfactuals, reports, extraction_failures, explanation_failures, report_failures, failures
+        As `init_explain_wf` gives them.
     """
     inputnode = identity("inputnode", "runs", "model")
     extract_wf = init_extract_wf(extraction, resources)
-    share = share_runs(resources)
-    explain = over_shares(
-        ExplainRuns(extraction=extraction, explaining=explaining),
-        "explain",
-        resources,
-        also=("number",),
+    samples = brief(TabulateSamples(labels=explaining.labels), "samples")
+    explain_wf = init_explain_wf(
+        extraction.out_dir,
+        explaining_resources or resources,
+        explaining.participants,
+        as_inputs(explaining, "labels", "participants"),
     )
-    report = over_shares(ReportParticipants(extraction=extraction), "report", resources)
-    outputnode = identity(
-        "outputnode", "counterfactuals", "reports", "extraction_failures", "explanation_failures"
-    )
+    outputnode = identity("outputnode", "timeseries", *OUTPUTS)
 
-    workflow = Workflow(name)
+    workflow, model = Workflow(name), inputnode
+    if training:
+        model = training_node(extraction, training, resources)
+        workflow.connect([
+            (extract_wf, model, [("outputnode.timeseries", "timeseries")]),
+            (samples, model, [("samples", "samples")]),
+        ])  # fmt: skip
+    elif check_model:
+        model = brief(CheckModel(), "check_model")
+        workflow.connect([
+            (extract_wf, model, [("outputnode.timeseries", "timeseries")]),
+            (inputnode, model, [("model", "model")]),
+        ])  # fmt: skip
     workflow.connect([
         (inputnode, extract_wf, [("runs", "inputnode.runs")]),
-        (extract_wf, share, [("outputnode.runs", "runs")]),
-        (share, explain, [("shares", "runs"), ("numbers", "number"), ("execution", "execution")]),
-        (inputnode, explain, [("model", "model")]),
-        (explain, report, [("runs", "runs")]),
-        (share, report, [("execution", "execution")]),
-        (inputnode, report, [("model", "model")]),
-        (extract_wf, outputnode, [("outputnode.failures", "extraction_failures")]),
-        (explain, outputnode, [
-            (("out_files", flatten), "counterfactuals"),
-            (("failures", merge), "explanation_failures"),
+        (inputnode, samples, [("runs", "runs")]),
+        (extract_wf, explain_wf, [
+            ("outputnode.timeseries", "inputnode.timeseries"),
+            ("outputnode.sources", "inputnode.sources"),
+            ("outputnode.failures", "inputnode.failures"),
         ]),
-        (report, outputnode, [(("out_files", flatten), "reports")]),
+        (samples, explain_wf, [("samples", "inputnode.samples")]),
+        (model, explain_wf, [("model", "inputnode.model")]),
+        (extract_wf, outputnode, [("outputnode.timeseries", "timeseries")]),
+        (explain_wf, outputnode, [(f"outputnode.{field}", field) for field in OUTPUTS]),
     ])  # fmt: skip
     return workflow

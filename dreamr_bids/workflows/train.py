@@ -4,8 +4,9 @@ from nipype import Node, Workflow
 
 from dreamr_bids.derivatives.options import Resources, Training
 from dreamr_bids.derivatives.series import Extraction
+from dreamr_bids.interfaces.runs import TabulateSamples
 from dreamr_bids.interfaces.train import TrainModel
-from dreamr_bids.workflows.base import identity
+from dreamr_bids.workflows.base import as_inputs, brief, identity
 from dreamr_bids.workflows.extract import init_extract_wf
 
 
@@ -37,19 +38,33 @@ def init_train_wf(
     """
     inputnode = identity("inputnode", "runs")
     extract_wf = init_extract_wf(extraction, resources)
-    train = Node(
-        TrainModel(extraction=extraction, training=training, resources=resources),
-        name="train",
-        n_procs=resources.training_threads,
-        mem_gb=2,
-    )
+    samples = brief(TabulateSamples(labels=training.labels), "samples")
+    train = training_node(extraction, training, resources)
     outputnode = identity("outputnode", "model", "failures")
 
     workflow = Workflow(name)
     workflow.connect([
         (inputnode, extract_wf, [("runs", "inputnode.runs")]),
-        (extract_wf, train, [("outputnode.runs", "runs")]),
-        (extract_wf, outputnode, [("outputnode.failures", "failures")]),
+        (inputnode, samples, [("runs", "runs")]),
+        (extract_wf, train, [("outputnode.timeseries", "timeseries")]),
+        (samples, train, [("samples", "samples")]),
         (train, outputnode, [("model", "model")]),
+        (extract_wf, outputnode, [("outputnode.failures", "failures")]),
     ])  # fmt: skip
     return workflow
+
+
+def training_node(extraction: Extraction, training: Training, resources: Resources) -> Node:
+    inputs = as_inputs(
+        training,
+        "labels",
+        predict=training.labels.predict,
+        classes=training.labels.classes,
+        group_by=training.labels.group_by,
+        dummy_scans=extraction.dummy_scans,
+        output_dir=extraction.out_dir,
+        device=resources.device,
+        progress=resources.progress,
+        torchrun=resources.torchrun,
+    )
+    return Node(TrainModel(**inputs), name="train", n_procs=resources.training_threads, mem_gb=2)

@@ -6,11 +6,11 @@ import simulate
 from scipy import special, stats
 from sklearn.metrics import roc_auc_score
 
+from dreamr_bids.bayes import PRIORS
 from dreamr_bids.bayes.evidence import BayesFactor, bayes_factor
 from dreamr_bids.bayes.glm import fit_glm
 from dreamr_bids.bayes.graph import Graph
 from dreamr_bids.bayes.noise import Recording
-from dreamr_bids.bayes.options import PRIORS
 from dreamr_bids.bayes.posterior import Effect
 from dreamr_bids.errors import InputError
 

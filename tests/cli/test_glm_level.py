@@ -9,9 +9,10 @@ import pandas as pd
 import pytest
 
 from dreamr_bids.cli.main import main
+from dreamr_bids.derivatives.store import Output, write
 from dreamr_bids.models.card import read_card
 from dreamr_bids.reports.citation import cite_explanations
-from dreamr_bids.reports.pages import publish_section
+from dreamr_bids.reports.pages import section_path
 
 SPACE = "space-MNI152NLin2009cAsym"
 POOLED = f"sub-1_task-objectviewing_{SPACE}"
@@ -59,7 +60,7 @@ def test_haxby(shared, tmp_path, capsys):
         lay_out_haxby(shared / "data/bayes/haxby", tmp_path, 12),
         tmp_path / "derivatives/out",
     )
-    publish_section(out, "1", "explanations", "<p>the other level</p>")
+    write([Output(section_path(out, "1", "explanations"), "<p>the other level</p>")], out)
     assert glm(root, "--contrast", "house > face", "--compare", "no-task") == 0
     assert "very strong evidence for this model over no task" in capsys.readouterr().out
 
@@ -154,10 +155,11 @@ def test_a_repeated_command_fits_only_what_has_changed(two_runs, capsys):
     next(out.glob("sub-1/func/*stat-sd_statmap.nii.gz")).unlink()
     times.append(fitted_at())
     (out / "sub-1.html").unlink()
-    times.append(fitted_at())
+    assert fitted_at() == times[-1]  # the page is made from the stored maps
+    assert "Bayesian GLM" in (out / "sub-1.html").read_text()
     edit_events(two_runs, lambda events: events.assign(onset=events.onset + 1))
     times += [fitted_at(), fitted_at("--effect-threshold", "0.2")]
-    assert len(set(times)) == 5
+    assert len(set(times)) == 4
 
 
 def test_maps_of_an_interrupted_or_earlier_fit_do_not_pass_for_current(
@@ -168,7 +170,7 @@ def test_maps_of_an_interrupted_or_earlier_fit_do_not_pass_for_current(
     sidecar = two_runs / f"derivatives/out/sub-1/func/{POOLED}_contrast-face_stat-sd_statmap.json"
     assert glm(two_runs, *both) == 0
     with monkeypatch.context() as patched:
-        patched.setattr("dreamr_bids.reports.glm.report_glm", lambda *_: signal.raise_signal(15))
+        patched.setattr("dreamr_bids.steps.glm.report_glm", lambda *_: signal.raise_signal(15))
         assert glm(two_runs, *one) == 130
     assert capsys.readouterr().err == "dreamr: stopped; run the same command again to go on.\n"
     assert glm(two_runs, *both) == 0

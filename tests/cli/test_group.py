@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from dreamr_bids.bayes.design import task_regressors
 from dreamr_bids.dataset.events import Event
 from dreamr_bids.demo.planted import plant
+from dreamr_bids.glm.design import task_regressors
 
 OPTIONS = ("--preset", "quick", "--classifier", "connectome", "--folds", 3)
 STEM = "group/method-dreamr_contrast-bVsa"

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import nibabel as nb
 import numpy as np
@@ -10,9 +9,8 @@ import pandas as pd
 import pytest
 import torch
 
+from dreamr_bids.cli.parser import parse_settings
 from dreamr_bids.cli.plugins import choose_plugin
-from dreamr_bids.cli.settings import Settings
-from dreamr_bids.derivatives.options import Resources
 from dreamr_bids.errors import InputError
 from dreamr_bids.models.card import read_card
 from dreamr_bids.models.store import load_model
@@ -118,21 +116,23 @@ def test_answers_to_another_question_are_not_overwritten(bids, tmp_path, dreamr,
 
 
 def test_a_users_multiproc_never_forks(tmp_path):
-    settings = Settings(Path(), Path(), "participant", use_plugin=tmp_path / "plugin.yml")
+    settings = parse_settings(
+        [".", ".", "participant", "--use-plugin", str(tmp_path / "plugin.yml")]
+    )
     settings.use_plugin.write_text("plugin: MultiProc\nplugin_args:\n  n_procs: 3\n")
-    plugin = choose_plugin(settings, Resources())["plugin"]
+    plugin = choose_plugin(settings, 1)["plugin"]
     assert (plugin.processors, plugin.pool._mp_context.get_start_method()) == (3, "spawn")
     plugin.pool.shutdown()
     settings.use_plugin.write_text("plugin: MultiProc\nplugin_args: 3\n")
     with pytest.raises(InputError, match="plugin_args"):
-        choose_plugin(settings, Resources())
+        choose_plugin(settings, 1)
 
 
 def test_a_full_gpu_ends_training_with_advice(toy, tmp_path, dreamr, capsys, monkeypatch):
     def exhaust(*arguments):
         raise torch.OutOfMemoryError
 
-    monkeypatch.setattr("dreamr_bids.derivatives.model.cross_fit", exhaust)
+    monkeypatch.setattr("dreamr_bids.steps.train.cross_fit", exhaust)
     assert dreamr(toy, tmp_path, "train", *OPTIONS) == 2
     assert "pass --device cpu" in capsys.readouterr().err
 
@@ -167,7 +167,7 @@ def test_the_paragraph_gives_the_accuracy_of_the_runs_in_hand(toy, toy_out, tmp_
     assert f"trained on, its held-out balanced accuracy was {accuracy:.2f}" in text
     assert f"summarised, the balanced accuracy was {1 - accuracy:.2f}" in text
 
-    networks = load_model(out / "model", card, torch.device("cpu")).priors.distilled.networks
+    networks = load_model(out / "model", card, torch.device("cpu")).prior.distilled.networks
     assert ("Salimans" in text, "no denoising network" in text) == (bool(networks), not networks)
     (out / "model/weights.safetensors").unlink()
     assert dreamr(toy, out, "group") == 2
@@ -177,8 +177,8 @@ def test_a_later_release_summarises_stored_work_and_extracts_anew(
     toy, toy_out, tmp_path, dreamr, monkeypatch, capsys
 ):
     out = shutil.copytree(toy_out, tmp_path / "out")
-    for module in ("series", "records"):
-        monkeypatch.setattr(f"dreamr_bids.derivatives.{module}.__version__", "99.0")
+    for module in ("derivatives.store", "steps.planning.decoding"):
+        monkeypatch.setattr(f"dreamr_bids.{module}.__version__", "99.0")
     assert dreamr(toy, out, "group") == 0
     assert len(table(out / "group/metrics.tsv")) == 24
     assert dreamr(toy, out, "participant", "--participant-label", "01") == 0

@@ -3,11 +3,11 @@ import re
 import pandas as pd
 import pytest
 
-from dreamr_bids.dataset.classes import safe_labels
 from dreamr_bids.dataset.events import Event
 from dreamr_bids.dataset.labels import read_labels
 from dreamr_bids.dataset.layout import locate_dataset
 from dreamr_bids.dataset.runs import Query, find_runs
+from dreamr_bids.dataset.spelling import safe_labels
 from dreamr_bids.errors import InputError
 
 CLEAN = "participant_id\tsex\nsub-01\tM\nsub-02\tF\nsub-03\tM\nsub-04\tF\n"

@@ -256,7 +256,7 @@ def test_time_series_names_and_their_tr(tree, ending):
         find(root)
     tree({"participants.tsv": "", "task-a_bold.json": {"RepetitionTime": 3}})
     [run] = find(root).runs
-    assert (run.name, run.kind, run.tr) == (f"sub-01_task-a_space-{FSL}", "series", 3)
+    assert (run.name, run.kind, run.tr) == (f"sub-01_task-a_space-{FSL}", "tsv", 3)
     tree({f"{start}_desc-denoised_bold.json": TR | {"StartTime": 1}}, "derivatives/post")
     tree({f"{start}_space-{FSL}_{ending}_timeseries.json": TR}, "derivatives/post")
     [run] = find(root).runs

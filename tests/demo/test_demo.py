@@ -9,8 +9,7 @@ from bids import BIDSLayout
 
 from dreamr_bids.cli.demo import main
 from dreamr_bids.demo.dataset import atlas_path
-from dreamr_bids.demo.planted import plant
-from dreamr_bids.demo.recovery import score
+from dreamr_bids.demo.planted import plant, score
 
 
 def test_the_planted_truth_is_the_real_class_difference():

@@ -11,13 +11,15 @@ from dreamr_bids.explain.methods import NAMES
 from dreamr_bids.explain.metrics import stability
 from dreamr_bids.explain.problem import Problem
 from dreamr_bids.explain.search import BUDGET, OVERSHOOT, TOLERANCE
+from dreamr_bids.models.diffusion.denoiser import Denoiser, Remainder
+from dreamr_bids.models.diffusion.prior import Prior
+from dreamr_bids.models.diffusion.schedule import add_noise, levels, step
 from dreamr_bids.models.features import standardise
-from dreamr_bids.models.prediction import log_odds
 from dreamr_bids.models.presets import PRESETS
-from dreamr_bids.models.prior import Prior, Remainder
-from dreamr_bids.models.priors import Priors
 from dreamr_bids.models.randomness import seeded, stream
-from dreamr_bids.models.schedule import add_noise, levels, step
+from dreamr_bids.models.targets import Classes
+
+AB = Classes("group", ("a", "b"))
 
 
 @pytest.fixture(scope="module")
@@ -25,23 +27,23 @@ def problem(fitted):
     """With networks in the prior, so that the walk is not linear."""
     scans, classifier, trained = fitted
     with seeded(0):
-        priors = Priors(trained.regions, False, PRESETS["quick"])
-        priors.gaussian.load_state_dict(trained.gaussian.state_dict())
-        priors.autoencoder = trained.autoencoder
+        prior = Prior(trained.regions, False, PRESETS["quick"])
+        prior.gaussian.load_state_dict(trained.gaussian.state_dict())
+        prior.autoencoder = trained.autoencoder
         for fraction in "01":
             network = Remainder(trained.regions, PRESETS["quick"].denoiser)
             torch.nn.init.normal_(network.head.weight, std=0.02)
-            priors.distilled.networks[fraction] = network
+            prior.distilled.networks[fraction] = network
     scans = scans[:5]
     noise = torch.randn(scans.shape, generator=stream(0))
     return Problem(
-        scans, classifier(scans).argmin(1), noise, classifier, priors.requires_grad_(False)
+        scans, classifier(scans).argmin(1), noise, classifier, prior.requires_grad_(False), AB
     )
 
 
 def explain(problem, method="dreamr", typical=2.0, rows=range(5), **options):
-    explainer = Explainer(problem.classifier, problem.priors, torch.full((2,), typical))
-    scans, targets = problem.scans[list(rows)], problem.targets[list(rows)].tolist()
+    explainer = Explainer(problem.classifier, problem.prior, AB, torch.full((2,), typical))
+    scans, targets = problem.scans[list(rows)], problem.goals[list(rows)].tolist()
     return explainer.explain(list(scans), targets, list(map(str, rows)), method, **options)
 
 
@@ -53,14 +55,12 @@ def test_zero_guidance_returns_the_original(problem):
 
 
 def test_paper_sampler_follows_the_published_loop(problem):
-    prior, noisy = problem.priors.distilled, add_noise(problem.scans, problem.noise, 512)
+    prior, noisy = problem.prior.distilled, add_noise(problem.scans, problem.noise, 512)
     for outer in (512, 384, 256, 128):
         clean = noisy
         for inner in range(outer, 0, -128):
             clean = step(clean, prior(clean, inner), inner, inner - 128)
-        chosen = problem.classifier(clean.requires_grad_()).log_softmax(1)[
-            range(5), problem.targets
-        ]
+        chosen = problem.classifier(clean.requires_grad_()).log_softmax(1)[range(5), problem.goals]
         (a_t, s_t), (a_u, s_u) = levels(outer), levels(outer - 128)
         gamma = 160 * s_t**2 / a_t * (a_u - a_t * s_u / s_t) * (outer > 128)
         slope = torch.autograd.grad(chosen.sum(), clean)[0]
@@ -82,7 +82,7 @@ def test_every_method_flips_whatever_the_batch(problem, method):
 
 def test_search_stops_at_the_typical_margin_or_the_budget(problem):
     for each in explain(problem, typical=0.6):
-        margin = log_odds(each.after.log()[None], torch.tensor([each.target]))
+        margin = AB.margin(each.after.log()[None], torch.tensor([each.target]))
         assert float(margin) == pytest.approx(0.6 * OVERSHOOT, abs=TOLERANCE + 1e-3)
     sizes = [
         float(each.difference.square().mean().sqrt()) for each in explain(problem, typical=99.0)
@@ -100,7 +100,7 @@ def test_a_scan_that_cannot_flip_says_so(problem, method):
     def stubborn(scans):
         return torch.tanh(problem.classifier(scans)) + torch.tensor([5.0, 0])
 
-    stuck = replace(problem, classifier=stubborn, targets=torch.ones(5, dtype=torch.long))
+    stuck = replace(problem, classifier=stubborn, goals=torch.ones(5, dtype=torch.long))
     [result] = explain(stuck, method, rows=[0])
     assert not result.flipped
     assert result.counterfactual.isfinite().all()
@@ -132,7 +132,7 @@ def test_batches_shrink_when_memory_runs_out(problem):
 
 def test_bfloat16_denoisers_leave_the_maps_unchanged(problem, monkeypatch):
     exact = explain(problem)
-    monkeypatch.setattr(Prior, "in_bfloat16", lambda self, device: True)
+    monkeypatch.setattr(Denoiser, "in_bfloat16", lambda self, device: True)
     assert 0.99 < stability(explain(problem), exact) < 1 - 1e-9
 
 
@@ -148,7 +148,5 @@ def test_the_core_imports_no_neuroimaging_package():
 def test_cuda_gives_the_cpus_maps(problem):
     import copy
 
-    moved = {
-        name: copy.deepcopy(getattr(problem, name)).cuda() for name in ("classifier", "priors")
-    }
+    moved = {name: copy.deepcopy(getattr(problem, name)).cuda() for name in ("classifier", "prior")}
     assert stability(explain(problem), explain(replace(problem, **moved))) > 0.99

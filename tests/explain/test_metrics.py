@@ -7,7 +7,7 @@ from scipy.linalg import sqrtm
 
 from dreamr_bids.explain import metrics
 from dreamr_bids.explain.explainer import Explanation
-from dreamr_bids.explain.tally import Result, Tally
+from dreamr_bids.explain.metrics import Result, Summary
 from dreamr_bids.models.features import standardise
 from dreamr_bids.models.randomness import stream
 
@@ -59,9 +59,9 @@ def test_agreement_counts_the_two_directions_with_opposite_signs():
 
 def test_transfer_leaves_out_what_the_judge_already_assigned():
     results = [
-        Result(True, True, True, 0.1),
-        Result(True, False, True, 0.2),
-        Result(False, False, False, 0.6),
+        Result(True, True, True, 0.1, 0),
+        Result(True, False, True, 0.2, 0),
+        Result(False, False, False, 0.6, 0),
     ]
-    assert Tally.of(results) == Tally(3, pytest.approx(2 / 3), 0.5, pytest.approx(0.3))
-    assert math.isnan(Tally.of(results[:1]).transfer)
+    assert Summary.of(results) == Summary(3, pytest.approx(2 / 3), 0.5, pytest.approx(0.3), 0)
+    assert math.isnan(Summary.of(results[:1]).transfer)

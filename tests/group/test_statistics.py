@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from scipy import stats
+from scipy.spatial.distance import squareform
 
 from dreamr_bids.bayes.mixture import sign_probabilities
 from dreamr_bids.group.features import Features
@@ -63,7 +64,7 @@ def test_features_are_fisher_transformed_and_pass_over_a_missing_region():
     z = np.arctanh(np.corrcoef(scan.T) - np.eye(4))
     features = Features(ATLAS, epochs=False)
     vector = features.of(scan, np.array([False, False, False, True]))
-    np.testing.assert_allclose(features.matrix(vector)[:3, :3], z[:3, :3], atol=1e-6)
+    np.testing.assert_allclose(squareform(vector[features.edges])[:3, :3], z[:3, :3], atol=1e-6)
     np.testing.assert_allclose(vector[features.regions], [*z[:3, :3].sum(0) / 2, np.nan], atol=1e-6)
     assert features.block_names == [("A", "A"), ("A", "B"), ("B", "B")]
     np.testing.assert_allclose(

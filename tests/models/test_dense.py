@@ -1,6 +1,6 @@
 import torch
 
-from dreamr_bids.models.dense import LARGE_PRODUCT, linear
+from dreamr_bids.models.networks.dense import LARGE_PRODUCT, linear
 from dreamr_bids.models.randomness import stream
 
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from dreamr_bids.errors import InputError
-from dreamr_bids.models.external import check_classifier, load_classifier
+from dreamr_bids.models.decoding.external import check_classifier, load_classifier
 
 CPU = torch.device("cpu")
 

@@ -3,10 +3,10 @@ import pytest
 import torch
 from scipy.fft import dct
 
-from dreamr_bids.models.gaussian import GaussianProcess
-from dreamr_bids.models.prior import Prior
+from dreamr_bids.models.diffusion.denoiser import Denoiser
+from dreamr_bids.models.diffusion.gaussian import GaussianProcess
+from dreamr_bids.models.diffusion.schedule import levels, merged_estimate, step
 from dreamr_bids.models.randomness import stream
-from dreamr_bids.models.schedule import levels, merged_estimate, step
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +37,7 @@ def test_spectrum_keeps_the_variance_at_any_length(gaussian, frames):
 
 def test_distilled_gaussian_equals_all_its_steps(gaussian):
     noisy = torch.randn(2, 20, len(gaussian.basis), generator=stream(0))
-    many, few = (Prior(gaussian, stride=stride).roll_out(noisy, 512) for stride in (1, 128))
+    many, few = (Denoiser(gaussian, stride=stride).roll_out(noisy, 512) for stride in (1, 128))
     torch.testing.assert_close(few, many, atol=2e-3, rtol=0)
 
 

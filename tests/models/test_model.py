@@ -5,26 +5,29 @@ from scipy.stats import beta
 from sklearn.linear_model import LogisticRegression
 
 from dreamr_bids.errors import InputError
-from dreamr_bids.models.accuracy import balanced_accuracy
 from dreamr_bids.models.cohort import Cohort, assign_folds
+from dreamr_bids.models.decoding.crossfit import cross_fit
 from dreamr_bids.models.devices import choose_device, count_gpus
 from dreamr_bids.models.features import standardise
-from dreamr_bids.models.logistic import fit_logistic
-from dreamr_bids.models.model import cross_fit
 from dreamr_bids.models.presets import PRESETS
 from dreamr_bids.models.randomness import stream
-from dreamr_bids.models.trainer import Trainer
+from dreamr_bids.models.scores import balanced_accuracy
+from dreamr_bids.models.targets import Classes
+from dreamr_bids.models.training.trainer import Trainer
+
+AB = Classes("group", ("a", "b"))
 
 
 def cohort_of(samples, labels, groups=None):
-    return Cohort(
-        samples, torch.as_tensor(labels), list(map(str, groups or range(len(labels)))), ("a", "b")
-    )
+    return Cohort.of(samples, ["ab"[label] for label in labels], AB, groups)
 
 
 def held_out(cohort, kind):
-    fit = cross_fit(cohort, kind, PRESETS["quick"], 3, Trainer())
-    return balanced_accuracy(cohort, fit.logits.argmax(1))
+    return cross_fit(cohort, kind, PRESETS["quick"], 3, Trainer()).accuracy
+
+
+def accuracy(labels, predicted, units=None, classes=2):
+    return balanced_accuracy(labels, predicted, units or range(len(labels)), classes)
 
 
 @pytest.mark.parametrize("kind", ["bolt", "connectome"])
@@ -55,7 +58,7 @@ def test_repeated_scans_of_a_group_do_not_leak():
 def test_matching_lengths_trims_only_what_differs_by_class():
     def lengths_after(lengths):
         cohort = cohort_of([torch.zeros(n, 2) for n in lengths], [0, 0, 1, 1])
-        return [len(sample) for sample in cohort.with_matched_lengths().samples]
+        return [len(sample) for sample in cohort.with_matched_lengths().series]
 
     assert lengths_after([50, 90, 90, 50]) == [50, 90, 90, 50]
     assert lengths_after([50, 60, 200, 55]) == [50, 60, 60, 50]
@@ -63,12 +66,12 @@ def test_matching_lengths_trims_only_what_differs_by_class():
 
 def test_too_few_groups_are_refused():
     with pytest.raises(InputError, match="class 'b' has 2"):
-        assign_folds(cohort_of([torch.zeros(3, 2)] * 8, [0] * 6 + [1] * 2), 3, 0)
+        assign_folds(cohort_of([torch.zeros(3, 2)] * 8, [0] * 6 + [1] * 2).samples, AB, 3, 0)
 
 
 def test_interval_is_a_beta_posterior_and_does_not_shrink_with_repeats():
     labels, predicted = [0] * 20 + [1] * 20, [0] * 20 + [1] * 15 + [0] * 5
-    once = balanced_accuracy(cohort_of([], labels), torch.tensor(predicted))
+    once = accuracy(labels, predicted)
     draws = (  # five in eight guesses are of the first class
         beta.rvs(21.25, 0.75, size=10**5, random_state=0)
         + beta.rvs(15.75, 6.25, size=10**5, random_state=1)
@@ -76,21 +79,17 @@ def test_interval_is_a_beta_posterior_and_does_not_shrink_with_repeats():
     ends = np.quantile(draws, 0.025), (1 + beta.ppf(0.975, 15.75, 5)) / 2
     assert (once.balanced, once.confusion) == (0.875, [[20, 0], [5, 15]])
     np.testing.assert_allclose([once.low, once.high], ends, atol=0.005)
-    assert not balanced_accuracy(
-        cohort_of([], [0, 0, 1, 1]), torch.tensor([0, 0, 1, 1])
-    ).above_chance
-    repeated = cohort_of([], labels * 10, [*range(40)] * 10)
-    assert balanced_accuracy(repeated, torch.tensor(predicted * 10)).low == pytest.approx(once.low)
+    assert not accuracy([0, 0, 1, 1], [0, 0, 1, 1]).above_chance
+    assert accuracy(labels * 10, predicted * 10, [*range(40)] * 10).low == pytest.approx(once.low)
 
 
 @pytest.mark.parametrize(("classes", "truth"), [(2, 0.5), (8, 0.125), (2, 0.93), (8, 0.93)])
 def test_interval_holds_the_true_accuracy_in_a_small_cohort(classes, truth):
     rng, labels = np.random.default_rng(0), np.tile(np.arange(classes), 6 * 12)
-    names, people = tuple(map(str, range(classes))), np.arange(6).repeat(12 * classes)
-    cohort, held = Cohort([], torch.tensor(labels), people.tolist(), names), 0
+    people, held = np.arange(6).repeat(12 * classes).tolist(), 0
     for _ in range(60):
         predicted = (labels + (rng.random(len(labels)) > truth)) % classes
-        found = balanced_accuracy(cohort, torch.tensor(predicted))
+        found = accuracy(labels, predicted, people, classes)
         held += found.low <= truth <= found.high
     assert held >= 55
 
@@ -99,7 +98,7 @@ def test_interval_holds_the_true_accuracy_in_a_small_cohort(classes, truth):
 def test_logistic_layer_gives_scikit_learns_probabilities(classes):
     features, labels = 3 + torch.randn(40, 5, generator=stream(0)), torch.arange(40) % 7 % classes
     reference = LogisticRegression(class_weight="balanced", tol=1e-8).fit(features.double(), labels)
-    ours = fit_logistic(features, labels)(features).softmax(1)
+    ours = Classes("", tuple("abc"[:classes])).fit_linear(features, labels)(features).softmax(1)
     np.testing.assert_allclose(ours, reference.predict_proba(features.double()), atol=2e-3)
 
 
@@ -108,7 +107,7 @@ def test_threads_do_not_change_the_model(planted):
     one, three = (
         cross_fit(cohort, "bolt", PRESETS["quick"], 3, Trainer(threads=n)) for n in (1, 3)
     )
-    assert torch.equal(one.logits, three.logits)
+    assert torch.equal(one.outputs, three.outputs)
 
 
 def test_the_visible_gpus_take_turns(monkeypatch):

@@ -6,7 +6,7 @@ import torch
 
 from dreamr_bids.errors import InputError
 from dreamr_bids.models.card import read_card
-from dreamr_bids.models.prior import Remainder
+from dreamr_bids.models.diffusion.denoiser import Remainder
 from dreamr_bids.models.store import WEIGHTS, load_model, save_model
 
 CPU = torch.device("cpu")
@@ -25,10 +25,10 @@ def test_a_model_comes_back_whole(folder, tmp_path, planted):
     model, card = load(folder), read_card(folder)
     network = Remainder(len(card.atlas.regions), card.sizes.denoiser)
     torch.nn.init.normal_(network.head.weight)
-    model.priors.distilled.networks["1"] = network
+    model.prior.distilled.networks["1"] = network
     save_model(model, card, tmp_path / "again")
     again, scans = load(tmp_path / "again"), torch.tensor(planted.scans[:2])
-    for each in (lambda m: m.priors.distilled(scans, 512), lambda m: m.folds[2].classifier(scans)):
+    for each in (lambda m: m.prior.distilled(scans, 512), lambda m: m.folds[2].classifier(scans)):
         torch.testing.assert_close(each(again), each(model))
     assert sorted(path.name for path in folder.iterdir()) == ["model.json", WEIGHTS]
 

@@ -1,12 +1,14 @@
 import pytest
 import torch
 
-from dreamr_bids.models import trainer as module
-from dreamr_bids.models.presets import Regimen
+from dreamr_bids.models.presets import Hyperparameters
 from dreamr_bids.models.randomness import seeded
-from dreamr_bids.models.trainer import Trainer
+from dreamr_bids.models.training import trainer as module
+from dreamr_bids.models.training.trainer import Trainer
 
-REGIMEN = Regimen(1, (40, 40), batch=4, crop=1, learning_rate=0.05, check_every=10, patience=2)
+HYPERPARAMETERS = Hyperparameters(
+    1, (40, 40), batch=4, crop=1, learning_rate=0.05, check_every=10, patience=2
+)
 
 
 def fit(trainer, calls, stop_at=None, held_out_loss=None):
@@ -20,7 +22,7 @@ def fit(trainer, calls, stop_at=None, held_out_loss=None):
         inputs = torch.randn(4, 3, generator=generator)
         return (network(inputs) - inputs[:, :1]).square().mean()
 
-    return network, trainer.fit("stage", network, loss, REGIMEN, 1, held_out_loss)
+    return network, trainer.fit("stage", network, loss, HYPERPARAMETERS, 1, held_out_loss)
 
 
 def test_resumed_training_equals_unbroken_training(tmp_path, monkeypatch):

@@ -1,12 +1,12 @@
 import pytest
 import torch
 
-from dreamr_bids.models.bolt import Bolt
+from dreamr_bids.models.decoding.bolt import Bolt
+from dreamr_bids.models.diffusion.denoiser import Remainder
+from dreamr_bids.models.networks.transformer import WindowAttention
+from dreamr_bids.models.networks.windows import Windows
 from dreamr_bids.models.presets import PRESETS
-from dreamr_bids.models.prior import Remainder
 from dreamr_bids.models.randomness import seeded, stream
-from dreamr_bids.models.transformer import WindowAttention
-from dreamr_bids.models.windows import Windows
 
 
 def plain_attention(module, sequence, frames):

@@ -11,8 +11,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from dreamr_bids.derivatives.records import find_explanations
-from dreamr_bids.derivatives.tables import read_matrix
+from dreamr_bids.derivatives.catalogue import list_counterfactuals, read_explanations
 from dreamr_bids.models.card import FORMAT_VERSION, read_card
 from dreamr_bids.models.store import load_model, save_model
 from dreamr_bids.reports.citation import cite_only
@@ -37,11 +36,13 @@ def test_a_released_model_opens_whole(stored, tmp_path):
 def test_a_released_model_explains_as_it_did(stored, tmp_path, dreamr):
     assert dreamr(stored / "bids", tmp_path, "participant", "--model", stored / "model") == 0
     card = read_card(stored / "model")
-    [then], [now] = (find_explanations(out, card) for out in (stored / "out", tmp_path))
-    assert now.sidecar["ProbabilityBefore"] == pytest.approx(
-        then.sidecar["ProbabilityBefore"], abs=1e-4
+    [then], [now] = (
+        read_explanations(list_counterfactuals(out), card) for out in (stored / "out", tmp_path)
     )
-    changes = (read_matrix(each.table("explanation")).ravel() for each in (then, now))
+    assert now.sidecar.probability_before == pytest.approx(
+        then.sidecar.probability_before, abs=1e-4
+    )
+    changes = (each.read("explanation").ravel() for each in (then, now))
     assert np.corrcoef(*changes)[0, 1] > 0.99
 
 

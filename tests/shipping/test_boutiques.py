@@ -28,11 +28,12 @@ def test_every_kind_of_value_reaches_the_parser(checkout, tmp_path):
         "dry_run": True,
     }
     arguments = ["exec", "simulate", str(checkout / "boutiques.json"), "-i", json.dumps(invocation)]
-    settings = parse_settings(shlex.split(boutiques.bosh(arguments).shell_command)[1:])
+    words = shlex.split(boutiques.bosh(arguments).shell_command)[1:]
+    settings, decoding = parse_settings(words), parse_settings([*words[:2], "train", *words[3:]])
     assert settings.bids_dir == tmp_path / "my study"
     assert settings.participant_label == ("01", "02")
     assert settings.contrast == ("house > face", "mean=(a + b) / 2")
-    assert (settings.epoch_window, settings.effect_threshold) == ((-2, 6.5), 0.25)
+    assert (decoding.epoch_window, settings.effect_threshold) == ((-2, 6.5), 0.25)
     assert (settings.ar_order, settings.dry_run) == (0, True)
 
 

@@ -11,9 +11,8 @@ from numpy.testing import assert_allclose
 
 from dreamr_bids.errors import InputError
 from dreamr_bids.signals.atlas import load_atlas
-from dreamr_bids.signals.paint import paint
-from dreamr_bids.signals.regions import region_centres
-from dreamr_bids.signals.schaefer import schaefer_images
+from dreamr_bids.signals.regions import paint, region_centres
+from dreamr_bids.signals.templates import schaefer_images
 
 
 @pytest.mark.parametrize(

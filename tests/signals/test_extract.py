@@ -13,9 +13,8 @@ from numpy.testing import assert_allclose
 from scipy.stats import zscore
 
 from dreamr_bids.errors import InputError
-from dreamr_bids.signals import parcellate as parcellation
-from dreamr_bids.signals.extract import extract_series
-from dreamr_bids.signals.headers import check_run
+from dreamr_bids.signals.extract import check_run, extract_series
+from dreamr_bids.signals.regions import parcellate
 
 # nilearn announces changes to its own defaults.
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
@@ -173,7 +172,7 @@ def test_only_valid_voxels_are_averaged_and_every_column_stays(study, empty):
     study.mask = study.labels != 8
     run, atlas = study.load()
     series = extract_series(run, atlas, denoise="none")
-    assert_allclose(parcellation.parcellate(run, atlas).means[:, 0], expected[:, 0], rtol=1e-6)
+    assert_allclose(parcellate(run, atlas).means[:, 0], expected[:, 0], rtol=1e-6)
     assert_allclose(series.coverage, [2 / 3, 1 / 3, 0, 1])
     assert series.missing.tolist() == [False, True, True, False]
     assert_allclose(series.values, zscore(expected) * ~series.missing, atol=1e-3)
@@ -208,14 +207,14 @@ def test_rounding_in_an_oblique_affine_changes_nothing(study):
 
 @pytest.mark.parametrize(("dtype", "extension"), [(np.int16, ".nii.gz"), (np.uint16, ".nii")])
 def test_scaled_integers_are_read_as_floats(study, monkeypatch, dtype, extension):
-    monkeypatch.setattr("dreamr_bids.signals.images.BLOCK_BYTES", 4000)
+    monkeypatch.setattr("dreamr_bids.signals.formats.nifti.BLOCK_BYTES", 4000)
     run, atlas = study.load(study.write_run(dtype, extension=extension))
     assert nb.load(run.files[0]).dataobj.slope != 1
-    assert_allclose(parcellation.parcellate(run, atlas).means, study.slab_means(), atol=1e-3)
+    assert_allclose(parcellate(run, atlas).means, study.slab_means(), atol=1e-3)
 
 
 def test_the_image_is_never_in_memory_whole(study, monkeypatch):
-    monkeypatch.setattr("dreamr_bids.signals.images.BLOCK_BYTES", 2**16)
+    monkeypatch.setattr("dreamr_bids.signals.formats.nifti.BLOCK_BYTES", 2**16)
     study.bold = study.noise(32, 32, 32)
     run, atlas = study.load()
     tracemalloc.start()

@@ -4,14 +4,11 @@ import pytest
 from nibabel.cifti2 import BrainModelAxis, LabelAxis, SeriesAxis
 from numpy.testing import assert_allclose
 
-from dreamr_bids.dataset.limits import LIMITS
+from dreamr_bids.dataset.files import LIMITS
 from dreamr_bids.errors import InputError
-from dreamr_bids.signals import parcellate as parcellation
 from dreamr_bids.signals.atlas import load_atlas
-from dreamr_bids.signals.extract import extract_series
-from dreamr_bids.signals.headers import check_run
-from dreamr_bids.signals.paint import paint
-from dreamr_bids.signals.regions import region_centres
+from dreamr_bids.signals.extract import check_run, extract_series
+from dreamr_bids.signals.regions import paint, parcellate, region_centres
 
 NAMES = {0: "???", 1: "front", 2: "back", 5: "right", 9: "thalamus"}
 
@@ -47,11 +44,11 @@ def cifti(study):
 
 
 def test_cifti_is_matched_by_structure_vertex_and_position(cifti, monkeypatch):
-    monkeypatch.setattr(parcellation, "BLOCK_BYTES", 2000)
+    monkeypatch.setattr("dreamr_bids.signals.formats.cifti.BLOCK_BYTES", 2000)
     run, atlas, data = cifti()
     parts = (data[:, 10:13], data[:, 13:19], data[:, 2:10], data[:, 21:])
     assert atlas.names == ("front", "back", "right", "thalamus")
-    means = parcellation.parcellate(run, atlas).means
+    means = parcellate(run, atlas).means
     assert_allclose(means.T, [part.mean(axis=1) for part in parts], rtol=1e-6)
     assert_allclose(extract_series(run, atlas).coverage, [0.75, 1, 1, 1])
 
@@ -105,7 +102,7 @@ def test_gifti_hemispheres_are_read_and_painted(gifti):
     run, atlas, halves = gifti
     assert atlas.names == ("L_cuneus", "L_insula", "R_cuneus", "R_insula")
     expected = [part.mean(0, float) for half in halves for part in (half[42:242], half[242:])]
-    assert_allclose(parcellation.parcellate(run, atlas).means.T, expected, rtol=1e-6)
+    assert_allclose(parcellate(run, atlas).means.T, expected, rtol=1e-6)
     assert_allclose(extract_series(run, atlas, denoise="none").coverage, 1)
     images = paint(np.arange(1, 5), atlas, run)
     assert list(images) == [".L.func.gii", ".R.func.gii"]

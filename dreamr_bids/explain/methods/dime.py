@@ -8,9 +8,8 @@ Jeanneret, Simon and Jurie (2022). Diffusion models for counterfactual explanati
 import torch
 from torch import Tensor
 
-from dreamr_bids.explain.problem import Method, Problem, gradient
-from dreamr_bids.explain.sampler import nested_walk
-from dreamr_bids.models.schedule import add_noise, levels
+from dreamr_bids.explain.problem import Method, Problem, gradient, nested_walk
+from dreamr_bids.models.diffusion.schedule import add_noise, levels
 
 STRIDE = 8
 
@@ -25,7 +24,7 @@ def generate(problem: Problem, scale: Tensor, start: int = 64, pull: float = 1.5
         return variance / levels(time)[0] * (towards_class + towards_original)
 
     noisy = add_noise(problem.scans, problem.noise, start)
-    return nested_walk(problem.priors.unfractioned, noisy, start, STRIDE, guide)
+    return nested_walk(problem.prior.unfractioned, noisy, start, STRIDE, guide)
 
 
 METHOD = Method(generate, first_scale=1000, largest_scale=2e6)

@@ -2,9 +2,8 @@
 
 from torch import Tensor
 
-from dreamr_bids.explain.problem import Method, Problem, gradient, size
-from dreamr_bids.explain.sampler import nested_walk
-from dreamr_bids.models.schedule import START, STRIDE, add_noise, levels, step
+from dreamr_bids.explain.problem import Method, Problem, gradient, nested_walk, size
+from dreamr_bids.models.diffusion.schedule import START, STRIDE, add_noise, levels, step
 
 GUIDED_STEPS = START // STRIDE
 
@@ -20,9 +19,9 @@ def generate(problem: Problem, scale: Tensor, colouring: float = 0.75) -> Tensor
     For an epoch, c is `colouring`. A change in connectivity is a product of the change with the
     scan, which brings the whole covariance to one side, so for a scan (1 + c) / 2 is `colouring`.
     """
-    prior, gaussian = problem.priors.distilled, problem.priors.gaussian
+    denoiser, gaussian = problem.prior.distilled, problem.prior.gaussian
     power = gaussian.power(problem.scans.shape[1])
-    colour = power ** (colouring if problem.priors.epochs else 2 * colouring - 1)
+    colour = power ** (colouring if problem.prior.epochs else 2 * colouring - 1)
 
     def direction(at: Tensor, to: int) -> Tensor:
         push = gaussian.filter(
@@ -35,18 +34,18 @@ def generate(problem: Problem, scale: Tensor, colouring: float = 0.75) -> Tensor
 
     def first_step() -> Tensor:
         noisy = add_noise(problem.scans, problem.noise, START)
-        return step(noisy, prior(noisy, START), START, second)
+        return step(noisy, denoiser(noisy, START), START, second)
 
     # Until the first push the two walks are one, and the classifier sees x_0 itself.
     second = START - STRIDE
     unguided = problem.once("first step", first_step)
-    offset = problem.once("offset", lambda: problem.scans - prior.roll_out(unguided, second))
+    offset = problem.once("offset", lambda: problem.scans - denoiser.roll_out(unguided, second))
     guided = unguided + scale * problem.once("first push", lambda: direction(problem.scans, second))
 
     def guide(clean: Tensor, time: int, to: int) -> Tensor:
         return scale * direction(clean + offset, to)
 
-    return nested_walk(prior, guided, second, STRIDE, guide) + offset
+    return nested_walk(denoiser, guided, second, STRIDE, guide) + offset
 
 
 METHOD = Method(generate)

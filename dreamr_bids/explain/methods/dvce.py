@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from dreamr_bids.explain.problem import Method, Problem, unit
-from dreamr_bids.models.schedule import add_noise, levels, step
+from dreamr_bids.models.diffusion.schedule import add_noise, levels, step
 
 STRIDE = 8
 
@@ -19,7 +19,7 @@ def generate(problem: Problem, scale: Tensor, start: int = 64, pull: float = 1.5
     noisy = add_noise(problem.scans, problem.noise, start)
     for time in range(start, 0, -STRIDE):
         with torch.enable_grad():
-            estimate = problem.priors.unfractioned(noisy.requires_grad_(), time)
+            estimate = problem.prior.unfractioned(noisy.requires_grad_(), time)
             margin, distance = problem.margin(estimate), (estimate - problem.scans).abs()
             (towards_class,) = torch.autograd.grad(margin.sum(), noisy, retain_graph=True)
             (away,) = torch.autograd.grad(distance.sum(), noisy)

@@ -12,7 +12,7 @@ from dreamr_bids.explain.problem import Method, Problem, gradient, unit
 
 def generate(problem: Problem, scale: Tensor, steps: int = 4) -> Tensor:
     """Add back what the code cannot hold, so that reconstruction error is not part of the map."""
-    autoencoder = problem.priors.autoencoder
+    autoencoder = problem.prior.autoencoder
     code = autoencoder.encode(problem.scans)
     lost = problem.scans - autoencoder.decode(code)
     for _ in range(steps):

@@ -8,9 +8,8 @@ generation. ISMRM, abstract 0382.
 
 from torch import Tensor
 
-from dreamr_bids.explain.problem import Method, Problem, gradient
-from dreamr_bids.explain.sampler import nested_walk
-from dreamr_bids.models.schedule import START, STRIDE, add_noise, levels, step_weights
+from dreamr_bids.explain.problem import Method, Problem, gradient, nested_walk
+from dreamr_bids.models.diffusion.schedule import START, STRIDE, add_noise, levels, step_weights
 
 
 def generate(problem: Problem, scale: Tensor) -> Tensor:
@@ -24,7 +23,7 @@ def generate(problem: Problem, scale: Tensor) -> Tensor:
         return gamma * gradient(problem.log_probability, clean)
 
     noisy = add_noise(problem.scans, problem.noise, START)
-    return nested_walk(problem.priors.distilled, noisy, START, STRIDE, guide)
+    return nested_walk(problem.prior.distilled, noisy, START, STRIDE, guide)
 
 
 METHOD = Method(generate, first_scale=160, largest_scale=3e5)

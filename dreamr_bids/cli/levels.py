@@ -1,0 +1,113 @@
+"""Each level: its plan, its workflow, and what it prints. It returns the cause of each failure.
+
+A level imports its own modules, since their libraries take seconds to load.
+"""
+
+from pathlib import Path
+
+from dreamr_bids.cli import console
+from dreamr_bids.cli.engine import execute
+from dreamr_bids.derivatives.description import write_description
+from dreamr_bids.models.card import read_card
+from dreamr_bids.steps.planning.selection import Selection
+from dreamr_bids.steps.planning.settings import DecodingSettings, GlmSettings, Settings
+
+Failures = dict[str, str]
+
+
+def extract(settings: DecodingSettings) -> Failures:
+    from dreamr_bids.steps.planning.selection import plan_extract
+    from dreamr_bids.workflows.extract import init_extract_wf
+
+    plan = plan_extract(settings)
+    failures = plan.selection.failures
+    if _starts(settings, plan.selection) and plan.missing:
+        workflow = init_extract_wf(plan.extraction, plan.resources)
+        workflow.inputs.inputnode.runs = plan.missing
+        failures |= execute(workflow, settings, plan.resources.jobs, "failures")["failures"]
+    runs = (run for run in plan.selection.runs if run.name not in failures)
+    console.print_notes(plan.extraction.path(run) for run in runs if not settings.dry_run)
+    return failures
+
+
+def train(settings: DecodingSettings) -> Failures:
+    from dreamr_bids.steps.planning.decoding import plan_train
+    from dreamr_bids.workflows.train import init_train_wf
+
+    with plan_train(settings) as plan:
+        if not _starts(settings, plan.selection):
+            return plan.selection.failures
+        workflow = init_train_wf(plan.extraction, plan.training, plan.resources)
+        workflow.inputs.inputnode.runs = list(plan.selection.runs)
+        outputs = execute(workflow, settings, plan.resources.jobs, "failures")
+    if not settings.rank:
+        console.print_accuracy(read_card(settings.own_model))
+    return plan.selection.failures | outputs["failures"]
+
+
+def participant(settings: DecodingSettings) -> Failures:
+    from dreamr_bids.steps.planning.decoding import plan_participant
+    from dreamr_bids.workflows.participant import init_participant_wf
+
+    with plan_participant(settings) as plan:
+        if not _starts(settings, plan.selection):
+            return plan.selection.failures
+        workflow = init_participant_wf(
+            plan.extraction,
+            plan.explaining,
+            plan.resources,
+            training=plan.training,
+            check_model=settings.model is None,
+            explaining_resources=plan.explaining_resources,
+        )
+        workflow.inputs.inputnode.runs = list(plan.selection.runs)
+        workflow.inputs.inputnode.model = str(settings.model_folder)
+        wanted = ("timeseries", "counterfactuals", "reports", "failures")
+        outputs = execute(workflow, settings, plan.resources.jobs, *wanted)
+    card = read_card(settings.model_folder)
+    console.print_notes(map(Path, outputs["timeseries"]))
+    console.print_accuracy(card, " in the model's own cohort" if settings.model else "")
+    console.print_explanations(map(Path, outputs["counterfactuals"]), plan.explaining.methods)
+    console.print_reports(outputs["reports"])
+    return plan.selection.failures | outputs["failures"]
+
+
+def group(settings: DecodingSettings) -> Failures:
+    from dreamr_bids.steps.planning.decoding import plan_group
+    from dreamr_bids.workflows.group import init_group_wf
+
+    plan = plan_group(settings)
+    if _starts(settings, plan.selection):
+        workflow = init_group_wf(plan.extraction, plan.grouping, plan.resources)
+        workflow.inputs.inputnode.runs = list(plan.selection.runs)
+        workflow.inputs.inputnode.model = str(settings.model_folder)
+        outputs = execute(workflow, settings, plan.resources.jobs, "summary", "report")
+        console.print_group(Path(outputs["summary"]), plan.grouping.labels.predict)
+        console.print_reports([outputs["report"]])
+    return plan.selection.failures
+
+
+def glm(settings: GlmSettings) -> Failures:
+    from dreamr_bids.steps.planning.glm import plan_glm
+    from dreamr_bids.workflows.glm import init_glm_wf
+
+    plan = plan_glm(settings)
+    if not _starts(settings, plan.selection):
+        return plan.selection.failures
+    workflow = init_glm_wf(
+        plan.options, settings.output_dir, plan.resources, plan.conditions, plan.mem_gb
+    )
+    workflow.inputs.inputnode.runs = list(plan.selection.runs)
+    workflow.inputs.inputnode.events = plan.events
+    outputs = execute(workflow, settings, plan.resources.jobs, "summaries", "reports", "failures")
+    console.print_fits(map(Path, outputs["summaries"]))
+    console.print_reports(outputs["reports"])
+    return plan.selection.failures | outputs["failures"]
+
+
+def _starts(settings: Settings, selection: Selection) -> bool:
+    """Print the plan, and describe the output folder unless this is a dry run."""
+    print("\n".join(selection.notes), flush=True)
+    if not settings.dry_run:
+        write_description(settings.output_dir, selection.dataset)
+    return not settings.dry_run

@@ -1,0 +1,145 @@
+"""The results of a first-level model, and their files."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from dreamr_bids.dataset.files import reading
+from dreamr_bids.derivatives.names import extended, image_path
+from dreamr_bids.derivatives.store import Provenance, Sidecar, read_sidecar
+from dreamr_bids.derivatives.tables import read_matrix
+from dreamr_bids.errors import InputError
+from dreamr_bids.records import Number, Record
+from dreamr_bids.signals.formats import image_format
+from dreamr_bids.signals.images import Files
+
+SUMMARY = "desc-summary_statmap.json"
+BASELINE = "stat-mean_boldmap"
+SURE = 0.95  # the probability from which a point counts
+
+
+class DesignSidecar(Sidecar):
+    events: str
+    repetition_time: float
+    start_time: float
+    unused_frames: list[int]
+
+
+class Comparison(Record):
+    alternative: str
+    log_bayes_factor: float
+    error: float
+    noise_allowance: float
+    verdict: str
+
+
+class FitSidecar(Sidecar):
+    """What every map of a model says of its fit."""
+
+    sources: list[str]
+    effect_threshold: float
+    spatial_prior: str
+    hyperparameters: dict[str, dict[str, float]]
+    autoregressive_order: int
+    hemodynamic_model: str
+    typical_durations: dict[str, float]
+    high_pass_cutoff: float
+    denoise: str
+    seed: int
+    converged: bool
+    free_energy: Number
+    noise_correlation: Number
+    comparisons: list[Comparison]
+    warnings: list[str]
+    fingerprint: str
+
+
+class StatmapSidecar(FitSidecar):
+    contrast: str
+    weights: dict[str, float]
+
+
+class PeakSummary(Record):
+    place: str
+    effect: float
+    sd: float
+    probability: float
+    unshrunk: float  # the effect without the prior
+    cluster: int
+
+
+class ContrastSummary(Record):
+    label: str
+    expression: str
+    above: int  # points that are `SURE` to be so
+    below: int
+    negligible: int
+    peaks: list[PeakSummary]
+
+
+class GlmSummary(Provenance, FitSidecar):
+    """All that the report says, beside the maps and the designs."""
+
+    runs: list[str]
+    kind: str
+    space: str | None
+    points: int
+    left_out: int  # points inside the masks that have no usable signal
+    frames: int
+    trace: list[Number]
+    gains: list[Number]
+    contrasts: list[ContrastSummary]
+
+
+@dataclass(frozen=True, eq=False)
+class StoredGlm:
+    stem: Path  # the part that its maps' paths share
+    summary: GlmSummary
+
+    @property
+    def name(self) -> str:
+        return self.stem.name
+
+    def image(self, ending: str) -> Files:
+        extensions = image_format(self.summary.kind).ENDINGS
+        return tuple(image_path(self.stem, ending, each) for each in extensions)
+
+    def designs(self) -> list[np.ndarray]:
+        """Each run's task regressors, with NaN in the frames that were not used."""
+        found = []
+        for path in (design_path(self.stem.with_name(run)) for run in self.summary.runs):
+            with reading(path):
+                found.append(read_matrix(path))
+            if sidecar := read_sidecar(path, DesignSidecar):
+                found[-1][sidecar.unused_frames] = np.nan
+        return found
+
+
+def design_path(stem: Path) -> Path:
+    return extended(stem, "desc-design_timeseries.tsv")
+
+
+def statmap_ending(label: str, stat: str) -> str:
+    return f"contrast-{label}_stat-{stat}_statmap"
+
+
+def read_glm(path: Path) -> StoredGlm:
+    if (summary := read_sidecar(path, GlmSummary)) is None:
+        raise InputError(f"{path} is missing or damaged; run the glm level again.")
+    return StoredGlm(path.with_name(path.name.removesuffix(f"_{SUMMARY}")), summary)
+
+
+def other_fits(stored: StoredGlm) -> list[Path]:
+    """The sidecars of effect maps that were made from these runs with other inputs or options."""
+    summary = stored.summary
+    first = stored.image(statmap_ending(summary.contrasts[0].label, "effect"))[0]
+    own = read_sidecar(first, StatmapSidecar)
+    # A run's other spaces have its confounds too.
+    data = {uri for uri in summary.sources if "_desc-confounds_" not in uri}
+    paths = sorted(stored.stem.parent.glob("*_stat-effect_statmap.json"))
+    return [
+        path
+        for path, found in ((path, read_sidecar(path, StatmapSidecar)) for path in paths)
+        if own and found and found.fingerprint != own.fingerprint and data & {*found.sources}
+    ]

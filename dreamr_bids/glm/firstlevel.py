@@ -1,0 +1,94 @@
+"""Fitting a planned model to its images."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dreamr_bids.bayes.evidence import CORRELATED, BayesFactor, bayes_factor
+from dreamr_bids.bayes.glm import fit_glm
+from dreamr_bids.bayes.graph import Graph
+from dreamr_bids.bayes.posterior import Fit
+from dreamr_bids.errors import InputError
+from dreamr_bids.glm.options import Alternative, GlmOptions
+from dreamr_bids.glm.plan import GlmModel
+from dreamr_bids.signals.voxelwise import Voxelwise, read_voxelwise
+
+
+@dataclass(frozen=True, eq=False)
+class FirstLevel:
+    model: GlmModel
+    options: GlmOptions
+    voxels: Voxelwise
+    graph: Graph
+    fit: Fit
+    comparisons: dict[str, BayesFactor]  # of the fitted model over each alternative
+    warnings: tuple[str, ...]
+
+
+def fit_model(model: GlmModel, options: GlmOptions) -> FirstLevel:
+    voxels = read_voxelwise(model.runs, [np.asarray(d.usable) for d in model.designs], model.meshes)
+    graph = _graph(voxels)
+
+    def fit(choice: Alternative, samples: int | None = None) -> Fit:
+        kept = [name not in choice.without for name in model.durations]
+        runs = [
+            replace(design, data=data, design=design.design[:, kept])
+            for design, data in zip(model.designs, voxels.series, strict=True)
+        ]
+        try:
+            return fit_glm(
+                runs,
+                graph,
+                prior=choice.prior,
+                samples=samples,
+                order=choice.order,
+                history=model.history,
+                seed=options.seed,
+            )
+        except (ArithmeticError, np.linalg.LinAlgError) as error:  # the other models go on
+            raise InputError(
+                f"Its equations under the {choice.prior} prior are too ill-conditioned to solve; "
+                "merge conditions that nearly coincide, or try another --spatial-prior."
+            ) from error
+
+    # An alternative's variances are not used, so it needs no more than a token sample.
+    others = {each.name: fit(each, samples=1).evidence for each in model.alternatives}
+    fitted = fit(Alternative("", options.prior, options.order))
+    comparisons = {name: bayes_factor(fitted.evidence, other) for name, other in others.items()}
+    warnings = model.notes + _warnings(model, options, fitted)
+    return FirstLevel(model, options, voxels, graph, fitted, comparisons, warnings)
+
+
+def _graph(voxels: Voxelwise) -> Graph:
+    indices = voxels.grid.voxels[voxels.elements]
+    volume = np.flatnonzero(indices[:, 0] >= 0)
+    edges = [volume[np.transpose(Graph.from_voxels(indices[volume]).adjacency.nonzero())]]
+    nodes = np.append(voxels.spread(np.arange(len(indices)), -1), -1).astype(int)
+    for surface in voxels.grid.surfaces:
+        sides = np.transpose(
+            Graph.from_faces(surface.faces, len(surface.points)).adjacency.nonzero()
+        )
+        ends = nodes[surface.elements[sides]]
+        edges.append(ends[(ends >= 0).all(axis=1)])
+    return Graph.from_edges(np.concatenate(edges), len(indices))
+
+
+def _warnings(model: GlmModel, options: GlmOptions, fit: Fit) -> tuple[str, ...]:
+    found = []
+    if not fit.converged:
+        found.append(
+            "The fit did not converge, so do not rely on it; for short runs try a lighter "
+            "--denoise or a lower --ar-order, and otherwise another --spatial-prior."
+        )
+    if options.prior == "laplacian" and (shared := fit.evidence.noise_correlation) > CORRELATED:
+        found.append(
+            f"Neighbours share noise (r = {shared:.2f}), which the laplacian prior takes for "
+            "signal, so its probabilities are too high; the matern prior allows for this."
+        )
+    counts = {each.expression: fit.conflicts(each.weights).sum() for each in model.contrasts}
+    if places := ", ".join(f"{count} in {name}" for name, count in counts.items() if count):
+        found.append(
+            f"The prior overrules some points' own data ({places}), so a small focus may be "
+            "smoothed away there; compare with --spatial-prior flat."
+        )
+    return tuple(found)

@@ -1,0 +1,170 @@
+"""Which runs are fitted together, and their designs. No image data is read."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple, dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from dreamr_bids.bayes.glm import check_design
+from dreamr_bids.bayes.noise import Recording
+from dreamr_bids.dataset.events import Event, read_events, typical_durations
+from dreamr_bids.dataset.files import stamps_of
+from dreamr_bids.dataset.runs import Run
+from dreamr_bids.errors import InputError
+from dreamr_bids.glm.design import GlmContrast, drift_regressors, parse_contrasts, task_regressors
+from dreamr_bids.glm.options import Alternative, GlmOptions, parse_alternative
+from dreamr_bids.signals.denoise import FEWEST_DEGREES_OF_FREEDOM, Confounds, read_confounds
+from dreamr_bids.signals.voxelwise import check_one_grid, count_frames, find_meshes
+
+MOST_CONDITIONS = 50
+POOLED = ("run-", "dir-")
+
+
+@dataclass(frozen=True, eq=False)
+class GlmModel:
+    """The runs of one participant, session and task."""
+
+    name: str  # the entities that the runs share
+    runs: tuple[Run, ...]
+    events: tuple[Path, ...]
+    designs: tuple[Recording, ...]  # without their data
+    conditions: tuple[str, ...]  # of the whole study
+    durations: dict[str, float]  # of each condition's typical event
+    contrasts: tuple[GlmContrast, ...]
+    alternatives: tuple[Alternative, ...]
+    history: int  # the highest AR order of all that is compared
+    meshes: tuple[Path, ...]
+    notes: tuple[str, ...]
+    inputs: tuple[object, ...]  # the files, and the options other than the contrasts
+
+    @property
+    def reported(self) -> tuple[object, ...]:
+        """All that decides its outputs."""
+        return (*self.inputs, [(each.label, each.expression) for each in self.contrasts])
+
+
+def plan_models(
+    runs: Sequence[Run],
+    events: Mapping[str, Path],
+    options: GlmOptions,
+    conditions: Sequence[str] = (),
+) -> tuple[list[GlmModel], dict[str, str]]:
+    """The models that can be fitted, and the cause of each other run's or model's failure.
+
+    A fault in an option raises instead. The options may also name `conditions` that only other
+    runs of the study have.
+    """
+    failures, groups = {}, defaultdict(list)
+    for run in runs:
+        try:
+            inputs = _read_inputs(run, events.get(run.name), options)
+            parts = tuple(part for part in run.name.split("_") if not part.startswith(POOLED))
+            groups["_".join(parts)].append((run, *inputs))
+        except InputError as error:
+            failures[run.name] = str(error)
+
+    models = []
+    if groups:
+        seen = {e.label for own in groups.values() for _, found, _ in own for e in found}
+        names = sorted({*seen, *conditions})
+        if len(names) > MOST_CONDITIONS:
+            raise InputError(
+                f"{options.column} has {len(names)} values, and at most {MOST_CONDITIONS} "
+                "conditions can be fitted; choose another --condition-column, or one --task-id."
+            )
+        contrasts = parse_contrasts(options.contrasts, names)
+        others = [
+            parse_alternative(text, names, options) for text in dict.fromkeys(options.compare)
+        ]
+        for name, own in groups.items():
+            try:
+                models.append(_assemble(own, events, names, contrasts, others, options))
+            except InputError as error:
+                failures[name] = str(error)
+    return models, failures
+
+
+def _read_inputs(run: Run, path: Path | None, options: GlmOptions) -> tuple[list[Event], Confounds]:
+    if run.regional:
+        raise InputError(
+            "Denoised time series have no percent signal change; pass the fMRIPrep folder."
+        )
+    if path is None:
+        raise InputError(
+            "It has no events.tsv; pass the raw data set as BIDS_DIR, or add the file to it."
+        )
+    if not (events := read_events(path, options.column)):
+        raise InputError(
+            f"{path} has no event with a {options.column}; add that column, or name another "
+            "with --condition-column."
+        )
+    frames = count_frames(run)
+    confounds = read_confounds(run.confounds, frames, options.denoise, options.dummy_scans)
+    needed = confounds.regressors.shape[1] + options.order + FEWEST_DEGREES_OF_FREEDOM
+    if confounds.usable.sum() <= needed:
+        raise InputError(
+            f"{confounds.usable.sum()} of {frames} frames are usable, and over {needed} are "
+            "needed; choose a lighter --denoise, or leave the run out."
+        )
+    return events, confounds
+
+
+def _assemble(
+    inputs: Sequence[tuple[Run, list[Event], Confounds]],
+    paths: Mapping[str, Path],
+    everyones: Sequence[str],
+    contrasts: Sequence[GlmContrast],
+    alternatives: Sequence[Alternative],
+    options: GlmOptions,
+) -> GlmModel:
+    runs = tuple(run for run, _, _ in inputs)
+    check_one_grid(runs)
+    durations = typical_durations(event for _, events, _ in inputs for event in events)
+    designs, notes = [], []
+    for run, events, confounds in inputs:
+        frames, usable = len(confounds.usable), confounds.usable
+        design = task_regressors(events, durations, frames, run.tr, run.start_time)
+        # Only unusable frames and the first, whose derivatives do not exist, can be n/a.
+        regressors = np.where(usable[:, None], np.nan_to_num(confounds.regressors), 0)
+        nuisance = np.c_[regressors, drift_regressors(usable, run.tr)]
+        designs.append(Recording(np.empty((frames, 0)), design, nuisance, usable))
+        if late := sum(event.onset >= frames * run.tr for event in events):
+            notes.append(
+                f"{late} of {len(events)} events of {run.name} begin after its end at "
+                f"{frames * run.tr:g} s; check that the onsets are in seconds."
+            )
+    history = max([options.order, *(each.order for each in alternatives)])
+    check_design(designs, history, history + FEWEST_DEGREES_OF_FREEDOM, list(durations))
+
+    present, possible = np.isin(everyones, list(durations)), []
+    for contrast in contrasts:
+        weights = np.array(contrast.weights)
+        if not weights[~present].any():
+            possible.append(replace(contrast, weights=tuple(weights[present].tolist())))
+        elif options.contrasts:
+            notes.append(f"{contrast.expression} is left out: these runs lack a condition of it.")
+    if not possible:
+        raise InputError(
+            f"Its conditions ({', '.join(durations)}) suit no --contrast; "
+            "leave it out with --task-id or --participant-label."
+        )
+    shared = [p for p in runs[0].name.split("_") if all(p in r.name.split("_") for r in runs)]
+    tables = tuple(paths[run.name] for run in runs)
+    meshes = find_meshes(runs[0].kind, runs[0].files, runs[0].space, options.meshes)
+    sources = (*(path for run in runs for path in run.sources), *tables, *meshes)
+    return GlmModel(
+        name="_".join(shared),
+        runs=runs,
+        events=tables,
+        designs=tuple(designs),
+        conditions=tuple(everyones),
+        durations=durations,
+        contrasts=tuple(possible),
+        alternatives=tuple(a for a in alternatives if not a.without or a.without & {*durations}),
+        history=history,
+        meshes=meshes,
+        notes=tuple(notes),
+        inputs=(stamps_of(sources), astuple(replace(options, contrasts=(), meshes=()))),
+    )

@@ -1,0 +1,13 @@
+"""Predicting the target from a scan: the classifiers, the judge, and cross-fitting."""
+
+from dreamr_bids.lazy import public_names
+
+__all__, __getattr__ = public_names(
+    __name__,
+    bolt=["Bolt"],
+    connectome=["Connectome"],
+    crossfit=["CrossFit", "Fold", "cross_fit", "fit_classifier"],
+    external=["check_classifier", "load_classifier"],
+    judge=["Judge"],
+    prediction=["Classifier", "predict"],
+)

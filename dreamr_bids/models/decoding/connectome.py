@@ -1,0 +1,44 @@
+"""A differentiable linear classifier on whitened connectivity."""
+
+import torch
+from torch import Tensor, nn
+
+from dreamr_bids.models.cohort import Cohort
+from dreamr_bids.models.features import Whitening, ramp, standardise
+from dreamr_bids.models.presets import Preset
+from dreamr_bids.models.training.trainer import Trainer
+
+# The features are scaled to this total variance, so that one penalty suits every atlas.
+SCAN_VARIANCE, EPOCH_VARIANCE = 100.0, 3.0
+
+
+class Connectome(nn.Module):
+    """Maps (batch, time, regions) to (batch, outputs): for classes, their logits.
+
+    An epoch is too short for connectivity, so there the features are its levels and slopes.
+    """
+
+    def __init__(self, regions: int, outputs: int, epochs: bool, preset: Preset) -> None:
+        super().__init__()
+        self.epochs = epochs
+        self.whitening = Whitening(regions)
+        self.head = nn.Linear(2 * regions if epochs else regions * (regions + 1) // 2, outputs)
+
+    def features(self, scans: Tensor) -> Tensor:
+        if self.epochs:
+            frames = self.whitening(scans)
+            return torch.cat([frames, frames * ramp(frames)], dim=-1).mean(-2)
+        frames = self.whitening(standardise(scans))
+        covariance = frames.mT @ frames / scans.shape[-2]
+        source, target = torch.triu_indices(*covariance.shape[-2:], device=scans.device)
+        return covariance[..., source, target] * torch.where(source == target, 0.5**0.5, 1)
+
+    def forward(self, scans: Tensor) -> Tensor:
+        return self.head(self.features(scans))
+
+    def fit(self, cohort: Cohort, trainer: Trainer, name: str) -> None:
+        self.whitening.fit(cohort.series)
+        features = torch.stack([self.features(sample) for sample in cohort.series])
+        c = (EPOCH_VARIANCE if self.epochs else SCAN_VARIANCE) / float(features.var(0).sum())
+        self.head = cohort.target.fit_linear(features, cohort.labels, c)
+        self.to(trainer.device)

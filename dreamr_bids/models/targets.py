@@ -1,0 +1,217 @@
+"""What is predicted. All that differs between kinds of target is here, behind `Target`.
+
+A target's *values* are as users know them, such as class names, and its *labels* are the same as a
+tensor. Its *directions* are where a counterfactual can be headed. A predictor's *outputs* are
+shaped (samples, width).
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from dreamr_bids.dataset.samples import Value
+from dreamr_bids.dataset.spelling import Spelling, safe_labels
+from dreamr_bids.errors import InputError
+from dreamr_bids.models.scores import Accuracy, balanced_accuracy
+
+CLEAR_CASE = 0.9  # a quantile of the margins of real samples
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """Two directions. In a cohort's map of them, a positive effect is more in the second."""
+
+    first: str
+    second: str
+    label: str  # for file names
+
+
+class Target(ABC):
+    """Its loss, its score, where a counterfactual is headed, and its contrasts."""
+
+    name: str
+    directions: tuple[str, ...]
+
+    @property
+    @abstractmethod
+    def width(self) -> int:
+        """How many numbers a predictor gives for each sample."""
+
+    @abstractmethod
+    def encode(self, values: Sequence[Value | None]) -> Tensor:
+        """The labels of some values, none of which is missing."""
+
+    @abstractmethod
+    def decode(self, labels: Tensor) -> list[Value]:
+        """The values of some labels."""
+
+    @abstractmethod
+    def sides(self, labels: Tensor) -> Tensor:
+        """The position of the direction in which each real sample lies.
+
+        Folds, sampling weights and scan lengths are balanced over these sides.
+        """
+
+    # Learning
+
+    @abstractmethod
+    def expected(self, labels: Tensor) -> Tensor:
+        """What `loss` compares outputs with. A weighted mean of its rows suits a blend of scans."""
+
+    @abstractmethod
+    def loss(self, outputs: Tensor, expected: Tensor) -> Tensor:
+        """The mean over a batch."""
+
+    @abstractmethod
+    def linear_estimator(self) -> Any:
+        """A scikit-learn model of the labels, with an L2 penalty of 1."""
+
+    def fit_linear(self, features: Tensor, labels: Tensor, c: float = 1.0) -> nn.Linear:
+        """Fit that model to (samples, features), with a penalty of 1 / c, as a torch layer."""
+        # Centring saves iterations. Scaling sets the penalty, whose option differs by estimator.
+        mean, scale = features.mean(0), c**0.5
+        fitted = self.linear_estimator().fit((features - mean).mul_(scale).numpy(), labels.numpy())
+        weight = torch.tensor(np.atleast_2d(scale * fitted.coef_)).float()
+        bias = torch.tensor(np.atleast_1d(fitted.intercept_)).float()
+        if len(weight) < self.width:  # scikit-learn gives two classes one row
+            weight, bias = torch.cat([-weight, weight]) / 2, torch.cat([-bias, bias]) / 2
+        layer = nn.Linear(len(mean), len(weight), device="meta")
+        layer.load_state_dict({"weight": weight, "bias": bias - weight @ mean}, assign=True)
+        return layer.requires_grad_(False)
+
+    # Scoring
+
+    @abstractmethod
+    def predict(self, outputs: Tensor) -> Tensor:
+        """The labels that the outputs stand for."""
+
+    @abstractmethod
+    def score(self, labels: Tensor, predicted: Tensor, units: Sequence[str]) -> Accuracy | None:
+        """How good predictions are, given each one's independent unit; None if nothing can tell."""
+
+    # Explaining
+
+    @abstractmethod
+    def origin(self, predicted: Value, direction: str) -> str:
+        """The side that a sample with this prediction leaves, if it is moved in that direction."""
+
+    def headings(self, predicted: Value) -> list[str]:
+        """The directions in which such a sample can be moved."""
+        return [each for each in self.directions if self.origin(predicted, each) != each]
+
+    @abstractmethod
+    def goals(self, outputs: Tensor, directions: Tensor) -> Tensor:
+        """A row for each sample: what it must reach, from these outputs, in its direction."""
+
+    @abstractmethod
+    def margin(self, outputs: Tensor, goals: Tensor) -> Tensor:
+        """How far each sample is past its goal, in log-odds. Methods climb this."""
+
+    @abstractmethod
+    def probabilities(self, outputs: Tensor, goals: Tensor) -> Tensor:
+        """(samples, directions): that a sample lies in each. The largest is the verdict."""
+
+    @abstractmethod
+    def typical_margins(self, outputs: Tensor) -> Tensor:
+        """(directions,): the margin of real samples that clearly lie in each; may be infinite."""
+
+    # Summarising
+
+    @property
+    def labels_of_directions(self) -> dict[str, str]:
+        """Each direction as it is spelt in file names."""
+        return safe_labels(self.directions)
+
+    @property
+    def contrasts(self) -> list[Contrast]:
+        """The cohort maps to make: one for each pair of directions."""
+        labels = self.labels_of_directions
+        pairs = combinations(self.directions, 2)
+        return [Contrast(a, b, f"{labels[b]}Vs{labels[a]}") for a, b in pairs]
+
+    def choose(self, wanted: Sequence[str]) -> tuple[str, ...]:
+        """The directions that --target-class names, however it spells them."""
+        spell = Spelling(self.name, wanted, self.directions)
+        chosen = tuple(dict.fromkeys(w if w in self.directions else spell(w) for w in wanted))
+        if unknown := [name for name in chosen if name not in self.directions]:
+            raise InputError(
+                f"--target-class {unknown[0]} is not a class; choose from "
+                f"{', '.join(self.directions)}."
+            )
+        return chosen
+
+    def side_of(self, value: Value) -> str:
+        return self.directions[int(self.sides(self.encode([value]))[0])]
+
+
+@dataclass(frozen=True)
+class Classes(Target):
+    """A predictor gives a logit for each class, and a counterfactual is headed for another one."""
+
+    name: str
+    directions: tuple[str, ...]
+
+    @property
+    def width(self) -> int:
+        return len(self.directions)
+
+    def encode(self, values: Sequence[Value | None]) -> Tensor:
+        return torch.tensor([self.directions.index(value) for value in values], dtype=torch.long)
+
+    def decode(self, labels: Tensor) -> list[Value]:
+        return [self.directions[label] for label in labels.tolist()]
+
+    def sides(self, labels: Tensor) -> Tensor:
+        return labels
+
+    def expected(self, labels: Tensor) -> Tensor:
+        return functional.one_hot(labels, self.width)
+
+    def loss(self, outputs: Tensor, expected: Tensor) -> Tensor:
+        return functional.cross_entropy(outputs, expected)
+
+    def linear_estimator(self) -> Any:
+        from sklearn.linear_model import LogisticRegression  # slow to import
+
+        return LogisticRegression(class_weight="balanced", max_iter=2000)
+
+    def predict(self, outputs: Tensor) -> Tensor:
+        return outputs.argmax(1)
+
+    def score(self, labels: Tensor, predicted: Tensor, units: Sequence[str]) -> Accuracy | None:
+        if len(labels.unique()) < self.width:
+            return None
+        return balanced_accuracy(labels.numpy(), predicted.numpy(), units, self.width)
+
+    def origin(self, predicted: Value, direction: str) -> str:
+        return str(predicted)
+
+    def goals(self, outputs: Tensor, directions: Tensor) -> Tensor:
+        return directions
+
+    def margin(self, outputs: Tensor, goals: Tensor) -> Tensor:
+        others = outputs.scatter(1, goals[:, None], -torch.inf)
+        return outputs.gather(1, goals[:, None])[:, 0] - others.logsumexp(1)
+
+    def probabilities(self, outputs: Tensor, goals: Tensor) -> Tensor:
+        return outputs.softmax(1)
+
+    def typical_margins(self, outputs: Tensor) -> Tensor:
+        predicted = self.predict(outputs)
+        assigned = predicted == torch.arange(self.width)[:, None]
+        margins = self.margin(outputs, predicted).where(assigned, torch.nan)
+        return margins.nanquantile(CLEAR_CASE, dim=1).nan_to_num(torch.inf, posinf=torch.inf)
+
+
+def make_target(name: str, classes: Sequence[str]) -> Target:
+    """The target of the column `name`. Planning, training and the model folder all ask here."""
+    if len(classes) < 2:
+        raise InputError("A classifier needs at least two classes; choose another --predict.")
+    return Classes(name, tuple(classes))

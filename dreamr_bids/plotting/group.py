@@ -1,0 +1,166 @@
+"""The figures of a cohort's maps and of training, each as the text of an SVG file."""
+
+import io
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps, rc_context
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
+from nilearn.plotting import plot_connectome
+from scipy.spatial.distance import squareform
+
+from dreamr_bids.derivatives.group import CohortMap
+from dreamr_bids.models.scores import Curve
+from dreamr_bids.plotting.panels import (
+    DIVERGING,
+    SEQUENTIAL,
+    Panel,
+    Scale,
+    brain_panel,
+    network_axis,
+    thinned,
+)
+from dreamr_bids.plotting.templating import draw
+from dreamr_bids.signals.regions import Atlas, region_centres
+
+MOST_EDGES = 150
+MOST_NAMES = 50
+MATRIX_PIXELS = (400, 400)
+
+
+def _compared(each: CohortMap, kind: str) -> dict[str, np.ndarray]:
+    """The two directions, their pooled effect and the real difference, by their titles."""
+    first, second = each.summary.contrast.first, each.summary.contrast.second
+    columns = {
+        f"{first} turned into {second}": "to_second",
+        f"{second} turned into {first}": "to_first",
+        f"Pooled: {second} − {first}": "effect",
+        f"Real: {second} − {first}": "real",
+    }
+    vectors = {title: each.tables[kind][name].to_numpy(float) for title, name in columns.items()}
+    return {title: vector for title, vector in vectors.items() if np.isfinite(vector).any()}
+
+
+def _flagged(table: pd.DataFrame, otherwise: float) -> np.ndarray:
+    return table["effect"].where(table["flagged"], otherwise).to_numpy(float)
+
+
+def brain_figure(each: CohortMap, atlas: Atlas, unit: str) -> str | None:
+    """Nothing if the atlas has no volume."""
+    table, contrast = each.tables["regions"], each.summary.contrast
+    shown = _compared(each, "regions") | {"Flagged regions": _flagged(table, np.nan)}
+    if "glm" in table:
+        shown[f"GLM: {contrast.second} − {contrast.first}"] = table["glm"].to_numpy(float)
+    panels = [
+        brain_panel(values, atlas, title, _scale(title, values, table, unit))
+        for title, values in shown.items()
+    ]
+    if "edges" in each.tables:
+        size, title = table["rms"].to_numpy(float), "Root-mean-square change of the signal"
+        panels.append(brain_panel(size, atlas, title, Scale.from_zero(size, "SD")))
+    if None in panels:
+        return None
+    return draw("panels.svg", panels=panels, columns=2, margin=10, size=(520, 250), fit="xMidYMid")
+
+
+def matrix_figure(each: CohortMap, atlas: Atlas, unit: str) -> str | None:
+    if (table := each.tables.get("edges")) is None:
+        return None
+    order, down, borders = network_axis(atlas.networks, len(atlas.names))
+    panels = []
+    for title, vector in (_compared(each, "edges") | {"Flagged edges": _flagged(table, 0)}).items():
+        scale = _scale(title, vector, table, unit)
+        picture = scale.picture(thinned(squareform(vector)[np.ix_(order, order)], MATRIX_PIXELS))
+        panels.append(Panel(title, picture, scale, down=down, borders=borders))
+    return draw("panels.svg", panels=panels, columns=3, margin=75, size=(282, 282), fit="none")
+
+
+def _scale(title: str, values: np.ndarray, table: pd.DataFrame, unit: str) -> Scale:
+    """The explanations share a scale. A real difference has its own: only the patterns compare."""
+    own = title.startswith(("Real:", "GLM:"))
+    return Scale.around_zero(values if own else table["effect"].to_numpy(float), unit)
+
+
+def connectome_figure(each: CohortMap, atlas: Atlas, unit: str) -> str | None:
+    """The strongest flagged edges, on the brain or else on a circle."""
+    if "edges" not in each.tables or not (effect := _flagged(each.tables["edges"], 0)).any():
+        return None
+    least = np.sort(np.abs(effect[effect != 0]))[-MOST_EDGES:][0]
+    matrix = squareform(np.where(np.abs(effect) >= least, effect, 0))
+    limit, centres = np.abs(matrix).max(), region_centres(atlas)
+    figure = Figure((11, 3.6))
+    axes, joined = figure.add_axes((0, 0, 0.88, 1)), matrix.any(0)
+    if centres is not None and np.isfinite(centres[joined]).all():
+        plot_connectome(
+            matrix[np.ix_(joined, joined)],
+            centres[joined],
+            node_color="0.3",
+            node_size=8,
+            edge_cmap=DIVERGING,
+            edge_vmin=-limit,
+            edge_vmax=limit,
+            edge_kwargs={"linewidth": 1.3},
+            colorbar=False,
+            figure=figure,
+            axes=axes,
+        )
+    else:
+        _draw_circle(axes, matrix / limit, atlas)
+    bar = ScalarMappable(Normalize(-limit, limit), DIVERGING)
+    figure.colorbar(bar, figure.add_axes((0.9, 0.15, 0.012, 0.7)), label=f"effect ({unit})")
+    return _svg(figure)
+
+
+def _draw_circle(axes: Axes, matrix: np.ndarray, atlas: Atlas) -> None:
+    """The edges of a matrix whose values lie from -1 to 1, with each network's regions together."""
+    order = network_axis(atlas.networks, len(matrix))[0]
+    points = np.exp(2j * np.pi * order.argsort() / len(matrix))
+    for ends in np.argwhere(np.triu(matrix)):
+        colour = colormaps[DIVERGING]((1 + matrix[*ends]) / 2)
+        axes.plot(points[ends].real, points[ends].imag, color=colour, linewidth=1.3)
+    axes.plot(points.real, points.imag, ".", color="0.3")
+    if len(matrix) <= MOST_NAMES:
+        for at, name in zip(1.13 * points, atlas.names, strict=True):
+            axes.text(
+                at.real, at.imag, name[:12], size=6, ha="center", va="center", parse_math=False
+            )
+    axes.set(aspect=1, xlim=(-1.3, 1.3), ylim=(-1.25, 1.25))
+    axes.axis("off")
+
+
+def curves_figure(curves: Mapping[str, Curve]) -> str:
+    figure = Figure((11, 3), layout="constrained")
+    kinds = {
+        "Classifiers: training loss": [name for name in curves if name.startswith("classifier")],
+        "Denoisers: held-out loss": [n for n in curves if "fraction" in n and "phase" not in n],
+        "Distillation: held-out loss": [name for name in curves if "phase" in name],
+    }
+    kinds = {title: names for title, names in kinds.items() if names}
+    for axes, (title, names) in zip(
+        figure.subplots(1, len(kinds), squeeze=False)[0], kinds.items(), strict=True
+    ):
+        for name, colour in zip(
+            names, colormaps[SEQUENTIAL](np.linspace(0, 0.85, len(names))), strict=True
+        ):
+            curve = curves[name]
+            points = (
+                ([0, *curve.steps], curve.held_out)
+                if curve.held_out
+                else (curve.steps, curve.training)
+            )
+            axes.plot(*points, ".-", color=colour, label=name, markersize=3)
+        axes.set(title=title, xlabel="step", yscale="log" if "Distillation" in title else "linear")
+        if len(names) <= 5:
+            axes.legend(fontsize=8, frameon=False)
+    return _svg(figure)
+
+
+def _svg(figure: Figure) -> str:
+    text = io.StringIO()
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "dreamr"}):
+        figure.savefig(text, format="svg", metadata={"Date": None})
+    return text.getvalue()

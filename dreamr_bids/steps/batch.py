@@ -1,0 +1,39 @@
+"""Working through many runs, so that one run's fault stays its own."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from dreamr_bids.errors import InputError, describe
+
+QUIET_SECONDS = 30
+
+
+@dataclass
+class Batch:
+    """What a step made, and the cause of each failure by the name of its run, model or page."""
+
+    total: int
+    progress: bool = False
+    files: list[Path] = field(default_factory=list)
+    failures: dict[str, str] = field(default_factory=dict)
+    _done: int = 0
+    _announced: float = field(default_factory=time.monotonic)
+
+    @contextmanager
+    def attempting(self, name: str) -> Iterator[None]:
+        """Record a fault of the input or the disk under `name`, and go on."""
+        try:
+            yield
+        except (InputError, OSError) as error:
+            self.failures.setdefault(name, describe(error))
+
+    def advance(self, verb: str, count: int = 1) -> None:
+        """Tell the user now and then how far this is."""
+        self._done += count
+        if self.progress and time.monotonic() - self._announced > QUIET_SECONDS:
+            print(f"  {verb} {self._done} of this process's {self.total} runs", file=sys.stderr)
+            self._announced = time.monotonic()

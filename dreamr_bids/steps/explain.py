@@ -1,0 +1,138 @@
+"""From stored series and a model folder to stored explanations."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from dreamr_bids.dataset.samples import SampleTable
+from dreamr_bids.derivatives.catalogue import (
+    counterfactuals_of,
+    read_explanations,
+    remove_superseded,
+)
+from dreamr_bids.derivatives.explanations import Question, explanation_outputs
+from dreamr_bids.derivatives.names import run_of
+from dreamr_bids.derivatives.samples import SampledRun, sample_run
+from dreamr_bids.derivatives.series import read_series
+from dreamr_bids.derivatives.sources import Sources
+from dreamr_bids.derivatives.store import write
+from dreamr_bids.errors import InputError
+from dreamr_bids.explain.explainer import Explainer, Explanation
+from dreamr_bids.models.card import Card
+from dreamr_bids.models.store import Predictor
+from dreamr_bids.signals.regions import paint
+from dreamr_bids.steps.batch import Batch
+from dreamr_bids.steps.compatibility import check_regions, check_signal
+
+RUNS_AT_ONCE = {"cpu": 16, "cuda": 64}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExplanationOptions:
+    """See `Explaining`."""
+
+    methods: Sequence[str]
+    targets: Sequence[str] = ()
+    seed: int | None = None  # by default, the model's
+    batch_size: int | None = None
+
+
+def explain_series(
+    timeseries: Sequence[Path],
+    table: SampleTable,
+    sources: Sources,
+    predictor: Predictor,
+    options: ExplanationOptions,
+    out_dir: Path,
+    progress: bool = False,
+) -> Batch:
+    """Write the explanations that are not up to date. `files` are the runs' counterfactuals.
+
+    Each is written as soon as it is made, so that a kill loses little.
+    """
+    batch, card, runs = Batch(len(timeseries), progress), predictor.card, sources.by_name
+    atlas, directions = sources.atlas_for(card), card.target.choose(options.targets)
+    for number, paths in _by_fold(timeseries, table, predictor, options.batch_size):
+        questions: list[Question] = []
+        for path in paths:
+            with batch.attempting(run_of(path)):
+                sampled = _load(path, table, card)
+                # Predicting checks the user's own classifier. A run that fails keeps its files.
+                predicted = predictor.predict(sampled.cuts, number)
+                remove_superseded(sampled, card, out_dir)
+                seed = card.seed if options.seed is None else options.seed
+                labels = table.digest(sampled.series.run)
+                questions += [
+                    Question(sampled, predicted, direction, method, card, number, seed, labels)
+                    for direction in directions or predictor.target.directions
+                    for method in options.methods
+                ]
+        fold, classifier = predictor.parts(number)
+        explainer = Explainer(classifier, predictor.model.prior, predictor.target, fold.typical)
+        for method in options.methods:
+            pending = [
+                each
+                for each in questions
+                if each.method == method and each.rows and not each.is_answered(out_dir)
+            ]
+            for question, answers in _answer(pending, explainer, options.batch_size):
+                run = question.sampled.series.run
+                with batch.attempting(run):
+                    painter = partial(paint, atlas=atlas, run=runs.get(run))
+                    write(
+                        explanation_outputs(question, answers, fold.judge, painter, out_dir),
+                        out_dir,
+                    )
+        batch.advance("explained", len(paths))
+    found = counterfactuals_of(map(run_of, timeseries), out_dir)
+    batch.files += [each.path for each in read_explanations(found, card)]
+    return batch
+
+
+def _by_fold(
+    timeseries: Sequence[Path], table: SampleTable, predictor: Predictor, batch_size: int | None
+) -> Iterator[tuple[int, list[Path]]]:
+    """A fold, and series of it that are few enough to hold in memory and to lose in a kill."""
+    by_fold = defaultdict(list)
+    for path in timeseries:
+        by_fold[predictor.fold_of(table.of_run(run_of(path))[0])].append(path)
+    count = max(RUNS_AT_ONCE[predictor.device.type], batch_size or 0)
+    for fold, own in by_fold.items():
+        yield from ((fold, own[start : start + count]) for start in range(0, len(own), count))
+
+
+def _load(path: Path, table: SampleTable, card: Card) -> SampledRun:
+    series = read_series(path)
+    check_regions(card, series.atlas, series.regions)
+    check_signal(card, series.run, series.sidecar.denoise, series.sidecar.repetition_time)
+    sampled = sample_run(series, table, card.repetition_time, card.epoch_window)
+    if card.epoch_window and table.of_run(series.run)[0].onset is None:
+        raise InputError("The model explains events, and it has none; list them among the samples.")
+    if not sampled.samples:
+        raise InputError("None of its events has an epoch inside the run; check the onsets.")
+    return sampled
+
+
+def _answer(
+    questions: Sequence[Question], explainer: Explainer, batch_size: int | None
+) -> Iterator[tuple[Question, list[Explanation]]]:
+    """The questions have one method and seed, and their samples share batches."""
+    if not questions:
+        return
+    work = [(each, each.sampled.spans[row]) for each in questions for row in each.rows]
+    answers = iter(
+        explainer.explain(
+            [torch.from_numpy(each.sampled.resampled.values[span]) for each, span in work],
+            [explainer.target.directions.index(each.direction) for each, _ in work],
+            [f"{each.sampled.series.run} {span.start}" for each, span in work],
+            questions[0].method,
+            questions[0].seed,
+            batch_size,
+        )
+    )
+    for each in questions:
+        yield each, [next(answers) for _ in each.rows]

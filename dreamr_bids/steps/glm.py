@@ -1,0 +1,48 @@
+"""From task runs and their events to stored first-level maps, and from those to pages."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from dreamr_bids.dataset.samples import participant_of
+from dreamr_bids.derivatives.glm import GlmSummary, read_glm
+from dreamr_bids.derivatives.names import page_path
+from dreamr_bids.derivatives.sources import Sources
+from dreamr_bids.derivatives.store import read_current, write
+from dreamr_bids.glm.firstlevel import fit_model
+from dreamr_bids.glm.options import GlmOptions
+from dreamr_bids.glm.plan import plan_models
+from dreamr_bids.glm.results import glm_outputs, summary_path
+from dreamr_bids.reports.glm import report_glm
+from dreamr_bids.signals.images import Files
+from dreamr_bids.steps.batch import Batch
+
+
+def fit_runs(
+    sources: Sources,
+    options: GlmOptions,
+    conditions: Sequence[str],
+    out_dir: Path,
+    progress: bool = False,
+) -> Batch:
+    """Fit the models that are not up to date. `files` are the summaries of all that are now."""
+    models, failures = plan_models(sources.runs, sources.events, options, conditions)
+    batch = Batch(len(sources.runs), progress, failures=failures)
+    for model in models:
+        with batch.attempting(model.name):
+            path = summary_path(model, out_dir)
+            if not read_current(path, GlmSummary, model.reported):
+                write(glm_outputs(fit_model(model, options), out_dir), out_dir)
+            batch.files.append(path)
+        batch.advance("fitted", len(model.runs))
+    return batch
+
+
+def report_fits(summaries: Sequence[Path], meshes: Files, out_dir: Path) -> Batch:
+    batch = Batch(len(summaries))
+    for path in summaries:
+        page = page_path(out_dir, participant_of(path.name))
+        with batch.attempting(page.name):
+            report_glm(read_glm(path), meshes, out_dir)
+            if page not in batch.files:
+                batch.files.append(page)
+    return batch

@@ -1,0 +1,77 @@
+"""The plan of the `glm` level."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from dreamr_bids.dataset.events import find_events
+from dreamr_bids.derivatives.options import Resources
+from dreamr_bids.errors import InputError
+from dreamr_bids.glm.options import GlmOptions
+from dreamr_bids.glm.plan import GlmModel, plan_models
+from dreamr_bids.steps.planning.resources import WORKER_MB, allot
+from dreamr_bids.steps.planning.selection import Selection, select_runs
+from dreamr_bids.steps.planning.settings import GlmSettings
+
+# Bytes for each voxel of a 2 mm brain: per frame, per condition and per pair of conditions.
+VOXELS, PER_FRAME, PER_CONDITION, PER_PAIR = 250_000, 6, 800, 80
+
+
+@dataclass(frozen=True)
+class GlmPlan:
+    selection: Selection  # the runs of the models that can be fitted
+    events: dict[str, Path]
+    conditions: tuple[str, ...]
+    options: GlmOptions
+    resources: Resources
+    mem_gb: float  # for each process
+
+
+def plan_glm(settings: GlmSettings) -> GlmPlan:
+    selection, options = select_runs(settings, any_space=True), _options(settings)
+    events = find_events(selection.dataset, selection.runs)
+    tasks = {run.task for run in selection.runs if run.name in events}
+    runs = [run for run in selection.runs if run.task in tasks or not tasks]
+    models, failures = plan_models(runs, events, options)
+    if not models:
+        name, cause = next(iter(failures.items()))
+        raise InputError(f"No model can be fitted, starting with {name}: {cause}")
+
+    notes = []
+    if resting := sorted({str(run.task) for run in selection.runs if run.task not in tasks}):
+        notes.append(f"Left out, having no events: task {', '.join(resting)}.")
+    runs = [run for model in models for run in model.runs]
+    labels = dict.fromkeys(contrast.label for model in models for contrast in model.contrasts)
+    notes.append(
+        f"{'Would fit' if settings.dry_run else 'Fitting'} {len(models)} model(s) to {len(runs)} "
+        f"run(s) in {runs[0].space or 'native space'}, with the {options.prior} prior and "
+        f"AR({options.order}) noise; denoising: {options.denoise}; contrasts: {', '.join(labels)}."
+    )
+    if settings.dry_run:  # otherwise they are among each fit's warnings
+        notes += [f"{model.name}: {note}" for model in models for note in model.notes]
+    selection = replace(selection, runs=tuple(runs), failures=failures | selection.failures)
+    megabytes = max(map(_megabytes, models))
+    resources = allot(settings, runs, worker_mb=megabytes)
+    return GlmPlan(
+        selection.noting(*notes), events, models[0].conditions, options, resources, megabytes / 1024
+    )
+
+
+def _options(settings: GlmSettings) -> GlmOptions:
+    return GlmOptions(
+        contrasts=settings.contrast,
+        prior=settings.spatial_prior,
+        order=settings.ar_order,
+        threshold=settings.effect_threshold,
+        compare=settings.compare,
+        column=settings.condition_column,
+        meshes=settings.surface_mesh,
+        denoise=settings.denoise or GlmOptions.denoise,
+        dummy_scans=settings.dummy_scans,
+        seed=settings.random_seed or 0,
+    )
+
+
+def _megabytes(model: GlmModel) -> int:
+    frames, count = sum(len(each.design) for each in model.designs), len(model.durations)
+    per_voxel = PER_FRAME * frames + PER_CONDITION * count + PER_PAIR * count**2
+    return WORKER_MB + VOXELS * per_voxel // 2**20

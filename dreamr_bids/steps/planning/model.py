@@ -1,0 +1,98 @@
+"""A trained model in a plan: it supplies the options not given, and must agree with the others."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from dreamr_bids.dataset.participants import ID_COLUMNS
+from dreamr_bids.dataset.spelling import Spelling
+from dreamr_bids.dataset.tables import plain
+from dreamr_bids.derivatives.series import UPSTREAM
+from dreamr_bids.errors import InputError
+from dreamr_bids.models.card import Card, has_model, read_card
+from dreamr_bids.steps.planning.settings import DecodingSettings, flag
+
+
+def find_model(settings: DecodingSettings) -> Card | None:
+    """The card of --model, else of OUT_DIR/model, else nothing."""
+    if settings.model or has_model(settings.own_model):
+        return read_card(settings.model_folder)
+    return None
+
+
+def complete_settings(settings: DecodingSettings, card: Card) -> DecodingSettings:
+    """The settings, completed from the model."""
+    trained: dict[str, Any] = {
+        "predict": card.predict,
+        "classes": card.classes,
+        "epoch_window": card.epoch_window,
+        "group_by": card.group_by,
+        "folds": len(card.folds),
+        "preset": card.preset,
+    }
+    if card.probe is None:  # the user's own is known by its results, and only the user may name it
+        trained["classifier"] = card.classifier
+    if settings.model is None:  # with --model, the seed is that of the explanations alone
+        trained["random_seed"] = card.seed
+    if settings.model is None or settings.dummy_scans is None:  # another cohort has its own
+        trained["dummy_scans"] = card.dummy_scans
+    for name, value in trained.items():
+        given = getattr(settings, name)
+        if given not in (None, ()) and _meaning(name, given, card) != _meaning(name, value, card):
+            option = flag(name)
+            was = f"without {option}" if value is None else f"with {option} {_spell(value)}"
+            raise InputError(
+                f"{settings.model_folder} was trained {was}, not with "
+                f"{_spell(given)}; leave the option out, or train in another output folder."
+            )
+    atlas = settings.atlas or card.atlas.locate()
+    denoise = settings.denoise or (None if card.denoise == UPSTREAM else card.denoise)
+    space = settings.space or (None if settings.model else card.space)
+    return replace(settings, **trained, atlas=atlas, denoise=denoise, space=space)
+
+
+def check_model(settings: DecodingSettings, card: Card) -> None:
+    """Check the device, the weights and the user's own classifier."""
+    from dreamr_bids.models.devices import choose_device  # these load torch
+    from dreamr_bids.models.store import load_model, load_same_classifier
+
+    device = choose_device(settings.device)
+    load_model(settings.model_folder, card, choose_device("cpu"))
+    load_same_classifier(settings.classifier, card, device)
+
+
+@contextmanager
+def turn_to_train(settings: DecodingSettings) -> Iterator[None]:
+    """Of several jobs, one trains. The others wait until its model is there, or it has ended."""
+    settings.state_dir.mkdir(parents=True, exist_ok=True)
+    lock, patience = FileLock(settings.state_dir / "training.lock"), 0
+    while not (lock.is_locked or has_model(settings.own_model)):
+        try:
+            lock.acquire(timeout=patience, poll_interval=1)
+        except Timeout:
+            if not patience:
+                print(
+                    "Another job is training in this output folder; waiting for its model.",
+                    flush=True,
+                )
+            patience = 1
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _meaning(name: str, value: Any, card: Card) -> object:
+    """An option's value, however it is spelt."""
+    if name == "classes":
+        return set(map(Spelling(card.predict, value, card.classes), value))
+    if name == "group_by" and (value is None or plain(value) in map(plain, ID_COLUMNS)):
+        return None
+    return plain(value) if isinstance(value, str) else value
+
+
+def _spell(value: object) -> str:
+    return " ".join(map(str, value)) if isinstance(value, tuple) else str(value)

@@ -1,0 +1,86 @@
+"""Each level's settings, under the names of its options. The parser imports this module."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from dreamr_bids.glm.options import GlmOptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """What every level is told. An option that a model remembers is None unless it was given."""
+
+    bids_dir: Path
+    output_dir: Path
+    analysis_level: str
+    derivatives: Path | None = None
+    participant_label: tuple[str, ...] = ()
+    session_id: tuple[str, ...] = ()
+    task_id: tuple[str, ...] = ()
+    bids_filter_file: Path | None = None
+    space: str | None = None
+    denoise: str | None = None
+    dummy_scans: int | None = None
+    random_seed: int | None = None
+    nprocs: int | None = None
+    omp_nthreads: int | None = None
+    mem_mb: int | None = None
+    use_plugin: Path | None = None
+    work_dir: Path | None = None
+    dry_run: bool = False
+    verbose: int = 0
+    ignored: tuple[str, ...] = ()  # the options that were given and mean nothing at this level
+    rank: int = 0  # these two come from torchrun
+    ranks: int = 1
+
+    @property
+    def state_dir(self) -> Path:
+        """Shared by every job that writes to this output folder."""
+        return self.output_dir / ".work"
+
+    @property
+    def scratch_dir(self) -> Path:
+        return self.work_dir or self.state_dir
+
+
+@dataclass(frozen=True, kw_only=True)
+class DecodingSettings(Settings):
+    """Of `extract`, `train`, `participant` and `group`, so that one list serves a chain of jobs."""
+
+    participants_file: Path | None = None
+    atlas: str | None = None
+    predict: str | None = None
+    classes: tuple[str, ...] = ()
+    epoch_window: tuple[float, float] | None = None
+    group_by: str | None = None
+    folds: int | None = None
+    classifier: str | None = None
+    preset: str | None = None
+    model: Path | None = None
+    method: tuple[str, ...] = ()
+    target_class: tuple[str, ...] = ()
+    device: str = "auto"
+    batch_size: int | None = None
+
+    @property
+    def own_model(self) -> Path:
+        return self.output_dir / "model"
+
+    @property
+    def model_folder(self) -> Path:
+        return self.model or self.own_model
+
+
+@dataclass(frozen=True, kw_only=True)
+class GlmSettings(Settings):
+    contrast: tuple[str, ...] = ()
+    spatial_prior: str = GlmOptions.prior
+    effect_threshold: float = GlmOptions.threshold
+    ar_order: int = GlmOptions.order
+    compare: tuple[str, ...] = ()
+    condition_column: str = GlmOptions.column
+    surface_mesh: tuple[Path, ...] = ()
+
+
+def flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"

@@ -1,0 +1,65 @@
+"""From a cohort's stored series and explanations to the group level's results."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pandas as pd
+import torch
+from threadpoolctl import threadpool_limits
+
+from dreamr_bids.dataset.samples import SampleTable
+from dreamr_bids.derivatives.catalogue import StoredExplanation
+from dreamr_bids.derivatives.group import write_group
+from dreamr_bids.derivatives.sources import Sources
+from dreamr_bids.errors import InputError
+from dreamr_bids.explain.methods import NAMES
+from dreamr_bids.group.analysis import analyse
+from dreamr_bids.group.sums import sum_cohort
+from dreamr_bids.group.units import UnitReader
+from dreamr_bids.models.card import read_card
+from dreamr_bids.models.store import Predictor
+
+
+@dataclass(frozen=True, kw_only=True)
+class SummaryOptions:
+    """See `Grouping`."""
+
+    methods: Sequence[str] = ()
+    targets: Sequence[str] = ()
+    classifier: str | None = None
+    left_out: Mapping[str, str] = field(default_factory=dict)
+
+
+def summarise_cohort(
+    timeseries: Sequence[Path],
+    counterfactuals: Sequence[Path],
+    table: SampleTable,
+    sources: Sources,
+    model: Path,
+    options: SummaryOptions,
+    folder: Path,
+    threads: int = 1,
+) -> list[Path]:
+    """Write `folder` from the explanations that this model made, and return its tables and maps."""
+    card = read_card(model)
+    methods, directions = options.methods or NAMES, card.target.choose(options.targets)
+
+    def wanted(each: StoredExplanation) -> bool:
+        towards = each.sidecar.target_class in (directions or card.target.directions)
+        return towards and each.sidecar.method in methods
+
+    known = options.classifier or not card.probe
+    predictor = Predictor(model, options.classifier, torch.device("cpu")) if known else None
+    reader = UnitReader(card, table, sources, counterfactuals, wanted, predictor)
+    with threadpool_limits(1):  # the threads go to reading tables
+        sums = sum_cohort(timeseries, reader, threads)
+        if not sums.rows.metrics:
+            raise InputError(
+                f"{folder.parent} holds no up-to-date explanation of these runs by this model"
+                f"{' and --method' if options.methods else ''}"
+                f"{' and --target-class' if directions else ''}; run the participant level first."
+            )
+        summary, maps = analyse(sums, card, options.left_out)
+    metrics = pd.DataFrame(sums.rows.metrics)
+    return write_group(summary, maps, metrics, reader.features.atlas, folder)

@@ -1,0 +1,218 @@
+"""From stored series and the table of samples to a model folder."""
+
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
+from dataclasses import astuple, dataclass, replace
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
+
+from dreamr_bids import __version__
+from dreamr_bids.dataset.entities import parse
+from dreamr_bids.dataset.files import digest
+from dreamr_bids.dataset.samples import Sample, SampleTable
+from dreamr_bids.derivatives.names import run_of
+from dreamr_bids.derivatives.options import Resources
+from dreamr_bids.derivatives.samples import SampledRun, Window, sample_run, time_scale
+from dreamr_bids.derivatives.series import StoredSeries, read_series, read_series_sidecar
+from dreamr_bids.errors import InputError
+from dreamr_bids.models.card import (
+    FORMAT_VERSION,
+    AtlasRecord,
+    Card,
+    FoldRecord,
+    Probe,
+    Recipe,
+    RunRecord,
+    has_model,
+    read_card,
+)
+from dreamr_bids.models.cohort import Cohort
+from dreamr_bids.models.decoding.crossfit import CrossFit, cross_fit
+from dreamr_bids.models.decoding.external import check_classifier, load_classifier, probe
+from dreamr_bids.models.decoding.prediction import Classifier
+from dreamr_bids.models.devices import choose_device, torch_threads
+from dreamr_bids.models.diffusion.prior import train_prior
+from dreamr_bids.models.presets import CLASSIFIERS, PRESETS
+from dreamr_bids.models.store import Model, load_same_classifier, save_model
+from dreamr_bids.models.targets import Target, make_target
+from dreamr_bids.models.training.distributed import Ranks, join_torchrun
+from dreamr_bids.models.training.trainer import Trainer
+
+LIBRARIES = ("torch", "numpy", "scipy", "scikit-learn", "nilearn", "nibabel", "nipype", "pybids")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelOptions:
+    """See `Training`. The last three are only recorded, so that later jobs can leave them out."""
+
+    predict: str
+    classes: Sequence[str] = ()  # by default, all in the table
+    classifier: str
+    preset: str
+    folds: int
+    seed: int
+    epoch_window: Window | None = None
+    checkpoints: Path | None = None
+    group_by: str | None = None
+    atlas_option: str | None = None
+    dummy_scans: int | None = None
+
+
+def train_model(
+    timeseries: Sequence[Path],
+    table: SampleTable,
+    options: ModelOptions,
+    folder: Path,
+    resources: Resources,
+) -> None:
+    """Write the model `folder`, unless the same model is there already."""
+    if not timeseries:
+        raise InputError("No run could be extracted, so there is nothing to train on.")
+    device, threads = choose_device(resources.device), resources.training_threads
+    joining = join_torchrun(device) if resources.torchrun else nullcontext((Ranks(), device))
+    with torch_threads(threads), threadpool_limits(1, "blas"), joining as (ranks, device):
+        quiet = PRESETS[options.preset].large and ranks.rank  # all ranks train the same network
+        trainer = Trainer(
+            options.seed, device, None, resources.progress and not quiet, threads, ranks
+        )
+        try:
+            _train(sorted(timeseries, key=run_of), table, options, folder, trainer)
+        except torch.OutOfMemoryError as error:
+            raise InputError(
+                "Training does not fit in the GPU's free memory; pass --device cpu, or use a "
+                "smaller --preset."
+            ) from error
+
+
+def _train(
+    paths: Sequence[Path], table: SampleTable, options: ModelOptions, folder: Path, trainer: Trainer
+) -> None:
+    preset, ranks, first = PRESETS[options.preset], trainer.ranks, read_series(paths[0])
+    if preset.large and ranks.size > preset.denoiser_training.batch:
+        raise InputError(
+            f"The {options.preset} preset shares batches of {preset.denoiser_training.batch}; "
+            "start no more ranks than that."
+        )
+    classes = options.classes or sorted({str(row.target) for row in table.labelled})
+    target = make_target(options.predict, classes)
+    trs = (read_series_sidecar(path).repetition_time for path in paths)
+    tr, window = time_scale(trs, table, target, options.epoch_window)
+    sampled = (sample_run(_like(first, path), table, tr, window) for path in paths)
+    cohort, digests = _load_cohort(sampled, target, window is not None, folder.parent)
+
+    classifier, known_by = _classifier(options.classifier, cohort, trainer.device)
+    recipe = Recipe(
+        classes=tuple(classes),
+        epoch_window=window,
+        classifier=options.classifier,
+        preset=options.preset,
+        seed=options.seed,
+        runs={run: RunRecord(series=own, labels=table.digest(run)) for run, own in digests.items()},
+    )
+    identity = recipe.identity(options.folds)
+    if has_model(folder):
+        existing = read_card(folder)
+        if existing.identity(len(existing.folds)) != identity:
+            raise InputError(
+                f"{folder} was trained on other data or options, and is never overwritten; "
+                "move it away, or choose another output folder."
+            )
+        load_same_classifier(options.classifier, existing, trainer.device)
+        return
+
+    if options.checkpoints:
+        name = digest(__version__, identity, astuple(preset))
+        trainer = replace(trainer, checkpoints=Path(options.checkpoints, name))
+    fit = cross_fit(cohort, classifier, preset, options.folds, trainer)
+    if trainer.progress and ranks.rank == 0:
+        print(f"  balanced accuracy over the folds: {fit.accuracy}", file=sys.stderr)
+    prior = train_prior(cohort.series, cohort.groups, cohort.epochs, preset, trainer)
+    if ranks.rank:
+        return  # the first rank writes the model
+    card = Card(
+        **dict(recipe),
+        format_version=FORMAT_VERSION,
+        atlas=AtlasRecord(label=first.atlas, regions=first.regions, option=options.atlas_option),
+        space=parse(first.path).space,
+        denoise=first.sidecar.denoise,
+        dummy_scans=options.dummy_scans,
+        repetition_time=tr,
+        predict=options.predict,
+        group_by=options.group_by,
+        probe=known_by,
+        sizes=preset,
+        held_out_accuracy=fit.accuracy,
+        folds=_fold_records([table.of_run(run)[0] for run in digests], fit),
+        curves=trainer.curves,
+        versions={"dreamr": __version__} | {name: version(name) for name in LIBRARIES},
+        fingerprint=identity,
+    )
+    save_model(Model(fit.folds, prior), card, folder)
+    if trainer.checkpoints:
+        shutil.rmtree(trainer.checkpoints, ignore_errors=True)
+
+
+def _like(first: StoredSeries, path: Path) -> StoredSeries:
+    series = read_series(path)
+    if len({(each.atlas, each.regions, each.sidecar.denoise) for each in (first, series)}) > 1:
+        raise InputError(
+            f"{path.name} differs from {first.path.name} in its atlas or denoising; extract all "
+            "runs with the same options."
+        )
+    return series
+
+
+def _load_cohort(
+    runs: Iterable[SampledRun], target: Target, epochs: bool, scratch: Path
+) -> tuple[Cohort, dict[str, str]]:
+    """The cohort, and the digest of each run's series.
+
+    Its series are mapped from a nameless file, so they need not fit in memory.
+    """
+    digests, samples, spans, rows = {}, [], [], 0
+    scratch.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryFile(dir=scratch) as file:
+        for each in runs:
+            digests[each.series.run] = each.series.sidecar.digest
+            file.write(each.resampled.values.tobytes())
+            samples += each.samples
+            spans += [slice(rows + span.start, rows + span.stop) for span in each.spans]
+            rows += len(each.resampled.values)
+        if not spans:
+            raise InputError(
+                "No event's epoch lies inside its run; give onsets and --epoch-window in seconds."
+            )
+        file.flush()
+        frames = torch.from_numpy(np.memmap(file, np.float32, "r+").reshape(rows, -1))
+    return Cohort([frames[span] for span in spans], samples, target, epochs), digests
+
+
+def _classifier(
+    spec: str, cohort: Cohort, device: torch.device
+) -> tuple[str | Classifier, Probe | None]:
+    """The name of a built-in one, or the user's own with what it will be known by."""
+    if spec in CLASSIFIERS:
+        return spec, None
+    own, (frames, regions) = load_classifier(spec, device), cohort.series[0].shape
+    check_classifier(own, map(len, cohort.series), regions, cohort.target.width, device)
+    return own, Probe(frames=frames, logits=probe(own, frames, regions, device))
+
+
+def _fold_records(runs: Sequence[Sample], fit: CrossFit) -> tuple[FoldRecord, ...]:
+    records = []
+    for fold in range(len(fit.folds)):
+        groups = {group for group, own in fit.fold_of.items() if own == fold}
+        people = {f"sub-{each.participant}" for each in runs if each.group in groups}
+        records.append(
+            FoldRecord(
+                fold=fold + 1, participants=tuple(sorted(people)), groups=tuple(sorted(groups))
+            )
+        )
+    return tuple(records)

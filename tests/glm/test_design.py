@@ -1,0 +1,84 @@
+import numpy as np
+import pandas as pd
+import pytest
+from nilearn.glm.first_level import make_first_level_design_matrix
+
+from dreamr_bids.bayes.noise import Recording
+from dreamr_bids.dataset.events import Event, typical_durations
+from dreamr_bids.errors import InputError
+from dreamr_bids.glm.design import (
+    contrast_weights,
+    drift_regressors,
+    parse_contrasts,
+    task_regressors,
+)
+from dreamr_bids.signals.denoise import read_confounds
+
+CONDITIONS = ["2back", "go", "go left", "go-right", "if"]
+
+
+def test_regressors_are_nilearns_on_the_shifted_clock():
+    events = [Event(10, 5, "b"), Event(31, 12, "a"), Event(70, 5, "b")]
+    ours = task_regressors(events, typical_durations(events) | {"c": 1}, 60, 2, start=1)
+    table = pd.DataFrame(map(vars, events)).rename(columns={"label": "trial_type"})
+    theirs = make_first_level_design_matrix(1 + 2 * np.arange(60), table, hrf_model="spm")
+    for column, name in zip(ours.T, "ab", strict=False):
+        np.testing.assert_allclose(
+            column / column.max(), theirs[name] / theirs[name].max(), 0, 0.02
+        )
+    assert not ours[:, 2].any()
+
+
+@pytest.mark.parametrize("duration", [0, 0.5, 4, 60])
+@pytest.mark.parametrize("tr", [0.4, 1])
+def test_a_typical_event_peaks_at_one(duration, tr):
+    column = task_regressors([Event(10, duration, "a")], {"a": duration}, 300, tr, 0)
+    assert column.max() == pytest.approx(1, abs=0.04)
+
+
+def test_drifts_share_the_cosines_of_fmriprep(shared):
+    folder = shared / "data/fmriprep/confounds/v20.1.0_srndna"
+    [path] = folder.glob("*sub-105*.tsv")
+    frames = len(pd.read_csv(path, sep="\t"))
+    confounds = read_confounds(path, frames, "simple", None)
+    nuisance = np.c_[confounds.regressors, drift_regressors(confounds.usable, 2.02)]
+    run = Recording(np.empty((frames, 0)), np.empty((frames, 0)), nuisance, confounds.usable)
+    # They add the constant, and the last cosine below the cut-off, which fMRIPrep leaves out.
+    assert run.basis(run.modelled(3)).shape[1] == confounds.regressors.shape[1] + 2
+
+
+@pytest.mark.parametrize(
+    ("expression", "weights"),
+    [
+        ("go left - go", [0, -1, 1, 0, 0]),
+        ("go-right-go", [0, -1, 0, 1, 0]),
+        ("2*2back > if", [2, 0, 0, 0, -1]),
+        ("go < if", [0, -1, 0, 0, 1]),
+        (" -(go + if) / 2 + 5e-1 * 2back", [0.5, -0.5, 0, 0, -0.5]),
+    ],
+)
+def test_expressions(expression, weights):
+    assert contrast_weights(expression, CONDITIONS).tolist() == weights
+
+
+@pytest.mark.parametrize(
+    "expression", ["go * if", "go + 1", "go - go", "go / 0", "2", "", "go if", "go # - if", "go**2"]
+)
+def test_what_is_not_a_weighted_sum_is_refused(expression):
+    with pytest.raises(InputError, match="not a weighted sum"):
+        contrast_weights(expression, CONDITIONS)
+
+
+@pytest.mark.parametrize("name", ["gone", "3back", "_0", "print"])
+def test_an_unknown_condition_is_named(name):
+    with pytest.raises(InputError, match=f"names {name}, .* choose from 2back, go"):
+        contrast_weights(f"go - {name}", CONDITIONS)
+
+
+def test_labels():
+    labels = [each.label for each in parse_contrasts([], CONDITIONS)]
+    assert labels == ["2back", "go", "goLeft", "goRight", "if"]
+    first, second = parse_contrasts(["go > if", "mine = 1 - 2"], [*CONDITIONS, "1", "2"])
+    assert (first.label, second.label, second.weights[-2:]) == ("goMinusIf", "mine", (1, -1))
+    with pytest.raises(InputError, match="Two contrasts"):
+        parse_contrasts(["a=go", "a=if"], CONDITIONS)
