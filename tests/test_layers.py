@@ -1,6 +1,8 @@
 """The package keeps to the layers that docs/architecture.md lists."""
 
 import ast
+import importlib
+import inspect
 import re
 import subprocess
 import sys
@@ -36,3 +38,18 @@ print(*sys.modules)
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "dreamr_bids.explain.methods.dime" in loaded
     assert not loaded & NEUROIMAGING
+
+
+def test_every_package_lists_names_that_exist():
+    packages = [p.parent.relative_to(ROOT) for p in (ROOT / "dreamr_bids").rglob("__init__.py")]
+    for package in (importlib.import_module(".".join(path.parts)) for path in packages):
+        names = getattr(package, "__all__", ())
+        assert names or package.__name__.endswith(("methods", "formats")), package
+        assert not [name for name in names if inspect.ismodule(getattr(package, name))]
+
+
+def test_the_paths_that_the_manual_names_exist():
+    page = (ROOT / "docs/architecture.md").read_text()
+    named = re.findall(r"`([a-z_]+/[\w/]+\.py)`", page)
+    assert len(named) > 20
+    assert not [name for name in named if not (ROOT / "dreamr_bids" / name).is_file()]

@@ -100,7 +100,24 @@ def read_samples(path: Path, known: Sequence[str] = ()) -> SampleTable:
                 {name: cells[number] or None for name, cells in covariates.items()},
             )
         )
+    _check_agreement(rows, path)
     return SampleTable(rows)
+
+
+def _check_agreement(rows: Sequence[Sample], path: Path) -> None:
+    """A participant in two groups could be tested on what a classifier learned from them."""
+    groups: dict[str, str] = {}
+    targets: dict[str, Value | None] = {}
+    for row in rows:
+        if (group := groups.setdefault(row.participant, row.group)) != row.group:
+            raise InputError(
+                f"{path} puts sub-{row.participant} in both {group} and {row.group}; give a "
+                "participant one group."
+            )
+        if row.onset is None and (target := targets.setdefault(row.run, row.target)) != row.target:
+            raise InputError(
+                f"{path} gives {row.run} both {target} and {row.target}; keep one row."
+            )
 
 
 def participant_of(run: str) -> str:

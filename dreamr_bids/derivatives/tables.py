@@ -56,4 +56,7 @@ def format_table(table: pd.DataFrame) -> str:
 def read_frame(path: Path, words: Collection[str] = ()) -> pd.DataFrame:
     """What `format_table` wrote. The columns in `words` are text, whatever they look like."""
     with reading(path):
-        return pd.read_csv(path, sep="\t", converters=dict.fromkeys(words, from_text))
+        converters = dict.fromkeys(words, from_text)
+        return pd.read_csv(
+            path, sep="\t", converters=converters, na_values="n/a", keep_default_na=False
+        )

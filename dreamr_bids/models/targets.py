@@ -163,6 +163,11 @@ class Classes(Target):
         return len(self.directions)
 
     def encode(self, values: Sequence[Value | None]) -> Tensor:
+        if unknown := [value for value in values if value not in self.directions]:
+            raise InputError(
+                f"A sample has the {self.name} {unknown[0]}, which is none of "
+                f"{', '.join(self.directions)}; leave it out, or leave its target empty."
+            )
         return torch.tensor([self.directions.index(value) for value in values], dtype=torch.long)
 
     def decode(self, labels: Tensor) -> list[Value]:

@@ -1,6 +1,7 @@
 """The figures of a first-level model."""
 
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from matplotlib.ticker import MaxNLocator
 
 from dreamr_bids.derivatives.glm import GlmSummary
 from dreamr_bids.plotting.panels import DIVERGING, Scale, cut_slices
+from dreamr_bids.signals.images import Surface
 from dreamr_bids.signals.voxelwise import Masked
 
 SLICES = 7
@@ -105,6 +107,9 @@ def _draw_surfaces(part: SubFigure, fitted: Masked, values: np.ndarray, scale: S
         plot_surf(
             InMemoryMesh(surface.points.copy(), surface.faces),
             everywhere[surface.elements],
+            bg_map=_shading(surface),
+            alpha=1,
+            avg_method=itemgetter(0),  # a mean would hide each face that has a corner not shown
             hemi=hemisphere,
             view=view,
             cmap=scale.colours,
@@ -113,5 +118,15 @@ def _draw_surfaces(part: SubFigure, fitted: Masked, values: np.ndarray, scale: S
             colorbar=False,
             axes=axes,
         )
+        axes.set_box_aspect(None, zoom=1.75)
+        axes.collections[0].set_clip_on(False)  # 3D axes are square, and a brain is long
         axes.text2D(0.5, 0, f"{hemisphere} {view}", ha="center", transform=axes.transAxes)
     return panels
+
+
+def _shading(surface: Surface) -> np.ndarray:
+    """Darker where a vertex turns away from a viewer at the side."""
+    first, second, third = surface.points[surface.faces.T]
+    normals = np.zeros_like(surface.points)
+    np.add.at(normals, surface.faces.T, np.cross(second - first, third - first))
+    return 0.6 - 0.4 * np.abs(normals[:, 0]) / (np.linalg.norm(normals, axis=1) + 1e-12)

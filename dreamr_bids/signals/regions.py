@@ -49,7 +49,7 @@ def read_label_map(paths: Files) -> LabelMap:
 
 @lru_cache(maxsize=2)  # `stamps` keeps a file that has changed from being taken for the cached one
 def _label_map(paths: Files, stamps: tuple[object, ...]) -> LabelMap:
-    return image_format(str(atlas_kind(paths[0]))).read_labels(paths)
+    return image_format(str(atlas_kind(paths[0]))).read_label_image(paths)
 
 
 def read_atlas(path: Path) -> Atlas:

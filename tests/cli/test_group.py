@@ -3,14 +3,20 @@ import os
 import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 from dreamr_bids.dataset.events import Event
 from dreamr_bids.demo.planted import plant
+from dreamr_bids.derivatives.catalogue import list_counterfactuals, read_explanations
+from dreamr_bids.explain import metrics
+from dreamr_bids.explain.explainer import Explanation
 from dreamr_bids.glm.design import task_regressors
+from dreamr_bids.interfaces.group import ReportGroup
 
 OPTIONS = ("--preset", "quick", "--classifier", "connectome", "--folds", 3)
 STEM = "group/method-dreamr_contrast-bVsa"
@@ -217,3 +223,38 @@ def test_sites_share_a_fold_but_their_participants_are_the_units(
     )
     citation = (out / "logs/CITATION.md").read_text()
     assert all(part in citation for part in ("paired walk", "gradient ascent", "was flagged"))
+
+
+def test_the_page_is_made_from_the_stored_results_alone(finished, tmp_path):
+    for name in ("group", "model"):
+        shutil.copytree(
+            finished[1] / name, tmp_path / name, ignore=shutil.ignore_patterns("figures")
+        )
+    report = ReportGroup(summary=tmp_path / "group/summary.json", model=tmp_path / "model")
+    assert words(Path(report.run(cwd=str(tmp_path)).outputs.report)) == words(
+        finished[1] / "group.html"
+    )
+
+
+def test_the_group_level_and_the_python_metrics_agree(cohort, finished):
+    out, made = finished[1], []
+    for stored in read_explanations(list_counterfactuals(out)):
+        if (sidecar := stored.sidecar).method == "dreamr":
+            after, change = (
+                torch.tensor(stored.read(d)) for d in ("counterfactual", "explanation")
+            )
+            chances = sidecar.class_probabilities_before, sidecar.class_probabilities_after
+            chances = (torch.tensor([each["a"], each["b"]]) for each in chances)
+            made.append(
+                Explanation(
+                    after - change, after, "ab".index(sidecar.target_class), *chances, 1, False
+                )
+            )
+    real = torch.stack([metrics.map_features(scan, False) for scan in torch.tensor(cohort.scans)])
+    row = table(out / "group/methods.tsv").iloc[0]
+    assert metrics.agreement(made, real, torch.tensor(cohort.labels)) == pytest.approx(
+        row.agreement, abs=1e-4
+    )
+    assert np.mean([metrics.distances(each)["Proximity"] for each in made]) == pytest.approx(
+        row.proximity, rel=1e-3
+    )

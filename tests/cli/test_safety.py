@@ -43,6 +43,27 @@ def test_a_rerun_redoes_only_what_is_missing(copies, dreamr):
     assert {path.parts[-3] for path in before if before[path] != after[path]} == {"sub-09"}
 
 
+def test_a_truncated_output_is_made_again(copies, dreamr):
+    bids, out = copies
+    [cut] = out.glob("sub-09/func/*explanation_timeseries.tsv")
+    shape = pd.read_csv(cut, sep="\t").shape
+    cut.write_text(cut.read_text()[:900])
+    assert dreamr(bids, out, "participant", "--participant-label", "09") == 0
+    assert pd.read_csv(cut, sep="\t").shape == shape
+
+
+def test_a_full_disk_under_the_model_ends_with_its_cause(
+    toy, tmp_path, dreamr, capsys, monkeypatch
+):
+    def full(path, content):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(Path, "write_bytes", full)
+    assert dreamr(toy, tmp_path, "train", *QUICK, "--classifier", "connectome") == 1
+    assert capsys.readouterr().err.splitlines()[-1].startswith("dreamr: error: No space left")
+    assert not (tmp_path / "model").exists()
+
+
 def test_kills_leave_whole_files_and_a_rerun_finishes(
     toy, toy_out, tmp_path, assert_same_explanations
 ):

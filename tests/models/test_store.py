@@ -5,8 +5,9 @@ import pytest
 import torch
 
 from dreamr_bids.errors import InputError
-from dreamr_bids.models.card import read_card
+from dreamr_bids.models.card import RunRecord, read_card
 from dreamr_bids.models.diffusion.denoiser import Remainder
+from dreamr_bids.models.presets import Preset
 from dreamr_bids.models.store import WEIGHTS, load_model, save_model
 
 CPU = torch.device("cpu")
@@ -65,3 +66,17 @@ def test_a_truncated_file_is_named(folder, name):
     (folder / name).write_bytes((folder / name).read_bytes()[:-40])
     with pytest.raises(InputError, match=f"{name} is .*damaged"):
         load(folder)
+
+
+def test_a_models_identity_does_not_hang_on_the_codes_spelling(
+    toy, toy_out, tmp_path, dreamr, monkeypatch
+):
+    out = shutil.copytree(toy_out, tmp_path / "out")
+    card = json.loads((out / "model/model.json").read_text())
+    (out / "model/model.json").write_text(json.dumps(card | {"Fingerprint": "of another release"}))
+    for kind in (Preset, RunRecord):
+        monkeypatch.setattr(kind, "__repr__", lambda self: "renamed")
+    assert dreamr(toy, out, "train") == 0
+    assert (
+        dreamr(toy, out, "train", "--participant-label", *(f"{n:02d}" for n in range(1, 23))) == 2
+    )

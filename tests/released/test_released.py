@@ -4,6 +4,9 @@ Each holds a tiny model of simulated scans, one of those scans, and the derivati
 """
 
 import json
+import os
+import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +14,11 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from dreamr_bids.dataset.samples import Sample, SampleTable
 from dreamr_bids.derivatives.catalogue import list_counterfactuals, read_explanations
+from dreamr_bids.derivatives.explanations import ChangeSidecar, CounterfactualSidecar
+from dreamr_bids.derivatives.series import CoverageSidecar, SeriesSidecar
+from dreamr_bids.derivatives.store import read_sidecar
 from dreamr_bids.models.card import FORMAT_VERSION, read_card
 from dreamr_bids.models.store import load_model, save_model
 from dreamr_bids.reports.citation import cite_only
@@ -51,3 +58,37 @@ def test_a_released_model_is_described_as_it_was_trained(stored, tmp_path):
     card = read_card(stored / "model")
     assert "progressively distilled" in cite_only(tmp_path, card, ["dreamr"])[0]
     assert "prior" not in cite_only(tmp_path, card, ["gradient"])[0]
+
+
+@pytest.mark.parametrize("stored", FORMATS)
+def test_released_sidecars_open_whole(stored):
+    kinds = {
+        "stat-coverage": CoverageSidecar,
+        "stat-mean": SeriesSidecar,
+        "desc-counterfactual": CounterfactualSidecar,
+        "desc-explanation": ChangeSidecar,
+        "desc-fcdiff": ChangeSidecar,
+    }
+    for name, kind in kinds.items():
+        [path] = (stored / "out").rglob(f"*_{name}_*.json")
+        assert json.loads(read_sidecar(path, kind).to_json()) == json.loads(path.read_bytes())
+
+
+def test_the_digests_of_format_1_are_known_again(tmp_path, dreamr):
+    """A fingerprint holds its inputs' times, which git does not keep. So these figures are what
+    release 0.1.0 gives once the times are zero.
+    """
+    stored = shutil.copytree(FORMATS[0], tmp_path / "stored")
+    for path in (stored / "bids").rglob("*.*"):
+        os.utime(path, ns=(0, 0))
+    [path] = (stored / "out").rglob("*stat-mean_timeseries.json")
+    path.write_text(json.dumps(json.loads(path.read_bytes()) | {"Fingerprint": "9d604e7fd774fa36"}))
+    assert dreamr(stored / "bids", stored / "out", "group", "--model", stored / "model") == 0
+    assert len((stored / "out/group/metrics.tsv").read_text().splitlines()) == 2
+
+    whole, go = Sample("sub-1", "1", "f", "f", "a"), Sample("sub-2", "2", "2", "2", "go", 2.0, 0.0)
+    table = SampleTable([whole, go, replace(go, target=None, onset=9.0)])
+    assert [table.digest(run) for run in ("sub-1", "sub-2")] == [
+        "e61d8aa3dd7d3722",
+        "c317c5e928c20331",
+    ]

@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 
@@ -45,3 +46,14 @@ def test_the_example_matches_the_command_and_leaves_its_host_alone(
     assert json.loads(printed.splitlines()[-1]) == []
     assert assert_same_explanations(tmp_path / "out", tutorial / "out") == 1
     assert (tmp_path / "out" / "sub-002.html").is_file()
+
+
+def test_the_example_stops_on_a_run_that_fails(checkout, tutorial, tmp_path):
+    func = tmp_path / "fmriprep" / "sub-002" / "func"
+    shutil.copytree(tutorial / "study/derivatives/fmriprep/sub-002/func", func)
+    [confounds] = func.glob("*confounds_timeseries.tsv")
+    confounds.write_text("trans_x\n0\n")
+    example = [checkout / "examples" / "embed.py", "fmriprep", tutorial / "out/model", "out", "002"]
+    ended = subprocess.run([sys.executable, *example], cwd=tmp_path, capture_output=True, text=True)
+    assert ended.returncode == 1
+    assert "dreamr failed on {'sub-002" in ended.stderr

@@ -33,7 +33,7 @@ class ImageFormat(Protocol):
     def sizes(self, path: Path) -> dict[str, int]:
         """As for series; `frames` is always among them."""
 
-    def read_labels(self, paths: Files) -> LabelMap:
+    def read_label_image(self, paths: Files) -> LabelMap:
         """An atlas's label image."""
 
     def parcellate(self, run: Run, labels: LabelMap, indices: Indices) -> Parcellated:

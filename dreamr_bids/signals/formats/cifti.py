@@ -43,7 +43,7 @@ def sizes(path: Path) -> dict[str, int]:
         return {"frames": int(header["dim"][5])}
 
 
-def read_labels(paths: Files) -> LabelMap:
+def read_label_image(paths: Files) -> LabelMap:
     image = load_image(paths[0])
     with reading(paths[0]):
         names = {key: name for key, (name, _) in image.header.get_axis(0).label[0].items()}

@@ -41,7 +41,7 @@ def sizes(path: Path) -> dict[str, int]:
     return {"frames": _shape(path)[0]}
 
 
-def read_labels(paths: Files) -> LabelMap:
+def read_label_image(paths: Files) -> LabelMap:
     """Each hemisphere has keys of its own, so the regions are numbered anew, left first."""
     regions: list[tuple[str, str]] = []
     halves = []

@@ -42,7 +42,7 @@ def sizes(path: Path) -> dict[str, int]:
     return {"frames": prod(shape[3:]), "voxels": prod(shape[:3])}
 
 
-def read_labels(paths: Files) -> LabelMap:
+def read_label_image(paths: Files) -> LabelMap:
     image = load_image(paths[0])
     with reading(paths[0]):
         values = whole_labels(np.asarray(image.dataobj), 3, paths[0], maps=prod(image.shape[3:]))

@@ -1,0 +1,45 @@
+import pytest
+
+from dreamr_bids.dataset.samples import Sample, SampleTable, read_samples
+from dreamr_bids.errors import InputError
+
+ROWS = [
+    Sample("sub-NA_task-null", "NA", "NA", "NA", "null", covariates={"site": "a b"}),
+    Sample("sub-02_task-go", "02", "f1", "f1", "Go", 0.1 + 0.2, 0.0, {"site": None}),
+    Sample("sub-02_task-go", "02", "f1", "f1", "go", 4.0, 1.5, {"site": None}),
+    Sample("sub-02_task-go", "02", "f1", "f1", None, 9.0, 1.0, {"site": None}),
+    Sample("sub-03_task-a", "03", "x", "x/sub-03", None, covariates={"site": "x"}),
+]
+
+
+def test_the_table_comes_back_as_it_was_written(tmp_path):
+    path = SampleTable(ROWS).write(tmp_path / "samples.tsv")
+    assert list(read_samples(path, ["Go", "go", "null"]).rows) == ROWS
+
+
+def test_a_table_by_hand_needs_a_run_and_a_target(tmp_path):
+    (path := tmp_path / "samples.csv").write_text(
+        "My samples\n\nRUN, Target\nsub-1_task-a, M\nsub-2_task-a,NA"
+    )
+    table = read_samples(path, ["f", "m"])
+    assert table.rows == (
+        Sample("sub-1_task-a", "1", "1", "1", "m"),
+        Sample("sub-2_task-a", "2", "2", "2"),
+    )
+    assert table.of_run("sub-3_task-a") == [Sample("sub-3_task-a", "3", "3", "3")]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("run\tlabel\nsub-1_task-a\ta", "no column target"),
+        ("run\ttarget\n1\ta", "1 is not the name of a run"),
+        ("run\ttarget\tonset\nsub-1_task-a\ta\tsoon", "'soon' under onset"),
+        ("run\ttarget\nsub-1_task-a\ta\nsub-1_task-a\tb", "sub-1_task-a both a and b"),
+        ("run\ttarget\tgroup\nsub-1_task-a\ta\tx\nsub-1_task-b\ta\ty", "sub-1 in both x and y"),
+    ],
+)
+def test_an_unclear_table_is_refused_with_its_cause(tmp_path, text, message):
+    (tmp_path / "samples.tsv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        read_samples(tmp_path / "samples.tsv", ["a", "b"])

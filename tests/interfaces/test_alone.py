@@ -1,0 +1,125 @@
+"""Each interface by itself, as another pipeline would use it: files in, files out."""
+
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from nipype import Function, Node, Workflow
+from nipype.interfaces.base import traits
+
+from dreamr_bids import interfaces
+from dreamr_bids.demo.dataset import atlas_path, write_dataset
+from dreamr_bids.errors import InputError
+from dreamr_bids.interfaces.explain import ExplainSeries, ReportParticipants
+from dreamr_bids.interfaces.extract import ExtractSeries
+from dreamr_bids.interfaces.glm import FitGlm, ReportGlm
+from dreamr_bids.interfaces.group import ReportGroup, SummariseCohort
+from dreamr_bids.interfaces.train import TrainModel
+from dreamr_bids.models.card import read_card
+
+
+def table(path):
+    return pd.read_csv(path, sep="\t")
+
+
+@pytest.fixture(scope="module")
+def study(planted, tmp_path_factory):
+    root = tmp_path_factory.mktemp("alone")
+    write_dataset(planted, root)
+    patterns = {"bold": "*bold.nii.gz", "mask": "*mask.nii.gz", "confounds": "*timeseries.tsv"}
+    return root, {name: sorted(root.rglob(f"func/{each}")) for name, each in patterns.items()}
+
+
+def test_a_chain_of_plain_files_equals_the_command(
+    toy, toy_out, tmp_path, assert_same_explanations
+):
+    """Each step has a folder of its own, and the table of samples is written by hand."""
+
+    def run(interface):
+        (folder := tmp_path / type(interface).__name__).mkdir()
+        return interface.run(cwd=str(folder)).outputs
+
+    people, samples = table(toy / "participants.tsv"), tmp_path / "samples.csv"
+    rows = {"Run": people.participant_id + "_task-rest_run-01", "Target": people.group}
+    pd.DataFrame(rows | {"Group": people.family_id}).to_csv(samples, sep=";", index=False)
+
+    series = run(ExtractSeries(bold=sorted(toy.rglob("*_timeseries.tsv")))).timeseries
+    given = {"timeseries": series, "samples": samples}
+    model = run(TrainModel(**given, predict="group", preset="quick", folds=3)).model
+    assert read_card(Path(model)).weights == read_card(toy_out / "model").weights
+    made = run(ExplainSeries(**given, model=model)).counterfactuals
+    assert assert_same_explanations(tmp_path / "ExplainSeries", toy_out) == len(made) == 24
+
+    pages = run(
+        ReportParticipants(timeseries=series[:2], counterfactuals=made, model=model)
+    ).reports
+    assert [Path(page).read_text() for page in pages] == [
+        (toy_out / f"sub-0{number}.html").read_text() for number in (1, 2)
+    ]
+    summary = run(SummariseCohort(**given, counterfactuals=made, model=model)).summary
+    accuracy = read_card(Path(model)).held_out_accuracy
+    assert str(accuracy) in Path(run(ReportGroup(summary=summary, model=model)).report).read_text()
+
+
+def test_a_node_keeps_the_sidecars_that_nobody_connected(study, tmp_path):
+    def sidecars(paths):
+        from pathlib import Path
+
+        assert [Path(path).with_suffix(".json").is_file() for path in paths] == [True]
+
+    root, files = study
+    inputs = {name: paths[0] for name, paths in files.items()}
+    extract = Node(ExtractSeries(**inputs, atlas=str(atlas_path(root))), "extract")
+    host = Workflow("host", base_dir=tmp_path)
+    host.connect(extract, "timeseries", Node(Function(function=sidecars), "check"), "paths")
+    host.run()
+    [series] = (tmp_path / "host" / "extract").rglob("*stat-mean_timeseries.tsv")
+    assert table(series).shape == (80, 14)
+
+
+def test_a_bad_file_is_a_failure_and_uneven_lists_are_refused(study, tmp_path):
+    root, files = study
+    common = {"atlas": str(atlas_path(root)), "output_dir": tmp_path}
+    bold = [files["bold"][0], tmp_path / "gone.nii.gz"]
+    outputs = ExtractSeries(bold=bold, denoise="none", **common).run(cwd=str(tmp_path)).outputs
+    assert len(outputs.timeseries) == 1
+    assert "does not exist" in outputs.failures["gone.nii.gz"]
+    with pytest.raises(InputError, match="Give mask one file for each of the 2"):
+        ExtractSeries(bold=bold, mask=files["mask"][:1], **common).run(cwd=str(tmp_path))
+
+
+def test_a_glm_is_fitted_from_files_and_reported_from_its_maps(study, tmp_path):
+    bold = shutil.copy(study[1]["bold"][0], tmp_path)
+    shutil.copy(str(study[1]["bold"][0]).replace(".nii.gz", ".json"), tmp_path)
+    (events := tmp_path / "log.tsv").write_text(
+        "onset\tduration\ttrial_type\n20\t20\ton\n60\t20\ton\n"
+    )
+    fit = FitGlm(bold=bold, events=events, denoise="none", prior="global", order=0)
+    outputs = fit.run(cwd=str(tmp_path)).outputs
+    assert sum("_contrast-on_" in path for path in outputs.statmaps) == 4
+    Path(bold).unlink()
+    report = ReportGlm(summaries=outputs.summaries, output_dir=tmp_path / "pages")
+    [page] = report.run(cwd=str(tmp_path)).outputs.reports
+    assert "on, typically 20 s" in Path(page).read_text()
+
+
+def test_series_of_two_atlases_are_not_trained_on(toy_out, tmp_path):
+    series = sorted(shutil.copytree(toy_out, tmp_path / "out").rglob("*stat-mean_timeseries.tsv"))
+    for path in (series[-1], series[-1].with_suffix(".json")):
+        path.rename(path.with_name(path.name.replace("atlas-toy", "atlas-other")))
+    series[-1] = series[-1].with_name(series[-1].name.replace("atlas-toy", "atlas-other"))
+    (samples := tmp_path / "samples.tsv").write_text(
+        "run\ttarget\nsub-01_task-x\ta\nsub-02_task-x\tb"
+    )
+    with pytest.raises(InputError, match="in its atlas or denoising"):
+        TrainModel(timeseries=series, samples=samples).run(cwd=str(tmp_path))
+
+
+def test_only_the_adapters_take_python_objects():
+    def takes_objects(name):
+        specs = getattr(interfaces, name).input_spec().traits().values()
+        inner = [part for spec in specs for part in (spec, *spec.inner_traits)]
+        return any(isinstance(part.trait_type, traits.Instance) for part in inner)
+
+    assert set(filter(takes_objects, interfaces.__all__)) == {"ListSources", "TabulateSamples"}
