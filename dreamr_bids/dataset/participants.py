@@ -9,13 +9,12 @@ from pathlib import Path
 from dreamr_bids.dataset.entities import list_subjects
 from dreamr_bids.dataset.layout import Dataset
 from dreamr_bids.dataset.runs import Run
+from dreamr_bids.dataset.samples import COVARIATES
 from dreamr_bids.dataset.spelling import Spelling
 from dreamr_bids.dataset.tables import Table, read_table
 from dreamr_bids.errors import InputError
 
 ID_COLUMNS = ("participant_id", "subject_id", "sub_id", "participant", "subject", "id")
-SITE = "site"
-COVARIATES = {SITE: ("site", "site_id", "centre", "center", "scanner")}  # and their columns
 SESSION_COLUMNS = ("session_id", "session")
 
 Key = tuple[str, str | None]  # participant, and session if the value is one session's

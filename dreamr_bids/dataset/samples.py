@@ -8,12 +8,14 @@ from pathlib import Path
 
 from dreamr_bids.dataset.files import digest
 from dreamr_bids.dataset.spelling import Spelling
-from dreamr_bids.dataset.tables import plain, read_table
+from dreamr_bids.dataset.tables import Table, plain, read_table
 from dreamr_bids.errors import InputError
 
 Value = str | float
 
 COLUMNS = ("run", "participant_id", "group", "unit", "target", "onset", "duration")
+SITE = "site"
+COVARIATES = {SITE: ("site", "site_id", "centre", "center", "scanner")}  # and their columns
 
 
 @dataclass(frozen=True)
@@ -36,13 +38,14 @@ class SampleTable:
         self._by_run: dict[str, list[Sample]] = {}
         for row in self.rows:
             self._by_run.setdefault(row.run, []).append(row)
+        self._homes = {row.participant: (row.group, row.unit) for row in self.rows}
 
     def of_run(self, run: str) -> list[Sample]:
-        """A run that is not listed is unlabelled, and its participant is a group alone."""
+        """A run that is not listed is unlabelled, and shares the group of its participant."""
         if run in self._by_run:
             return self._by_run[run]
         participant = participant_of(run)
-        return [Sample(run, participant, group=participant, unit=participant)]
+        return [Sample(run, participant, *self._homes.get(participant, (participant, participant)))]
 
     @property
     def labelled(self) -> list[Sample]:
@@ -74,41 +77,61 @@ def read_samples(path: Path, known: Sequence[str] = ()) -> SampleTable:
     table = read_table(path, COLUMNS[:1], literal=known)
     runs, targets = table.column("run"), table.column("target")
     spell = Spelling("target", targets, known)
+    people = list(map(participant_of, runs))
 
     def optional(name: str) -> list[str]:
         return table.column(name) if table.find(name) else [""] * len(runs)
 
-    own = set(map(plain, COLUMNS))
-    covariates = {
-        name: table.column(name) for name in table.header if plain(name) not in {*own, ""}
-    }
-    columns = (optional(name) for name in ("group", "unit", "onset", "duration"))
+    groups, units = (_sets(optional(name), people) for name in ("group", "unit"))
+    # An ID alone could be the name of a family too.
+    alone = "sub-" if any(g not in ("", p) for g, p in zip(groups, people, strict=True)) else ""
+    covariates = _covariates(table)
     rows = []
-    for number, (run, target, group, unit, onset, duration) in enumerate(
-        zip(runs, targets, *columns, strict=True)
-    ):
-        participant = participant_of(run)
+    for n, (onset, duration) in enumerate(zip(*map(optional, ("onset", "duration")), strict=True)):
+        group = groups[n] or alone + people[n]
         rows.append(
             Sample(
-                run,
-                participant,
-                group or participant,
-                unit or group or participant,
-                (target if target in known else spell(target)) or None,
+                runs[n],
+                people[n],
+                group,
+                units[n] or group,
+                (targets[n] if targets[n] in known else spell(targets[n])) or None,
                 table.number(onset, "onset") if onset else None,
                 table.number(duration or "0", "duration") if onset else None,
-                {name: cells[number] or None for name, cells in covariates.items()},
+                {name: cells[n] or None for name, cells in covariates.items()},
             )
         )
     _check_agreement(rows, path)
     return SampleTable(rows)
 
 
+def _sets(cells: Sequence[str], people: Sequence[str]) -> list[str]:
+    """Each family or site in one spelling. IDs stay as they are: sub-1 is not sub-01."""
+    ids = {*people, *(f"sub-{each}" for each in people)}
+    spell = Spelling("group", (cell for cell in cells if cell not in ids))
+    pairs = zip(cells, people, strict=True)
+    return [cell if cell.removeprefix("sub-") == own else spell(cell) for cell, own in pairs]
+
+
+def _covariates(table: Table) -> dict[str, list[str]]:
+    """The other columns. Those of `COVARIATES` get its name for them, and one spelling."""
+    own = {"", *map(plain, COLUMNS)}
+    columns = {name: table.column(name) for name in table.header if plain(name) not in own}
+    for name, spellings in COVARIATES.items():
+        if column := table.find(*spellings):
+            cells = columns.pop(column)
+            columns[name] = list(map(Spelling(name, cells), cells))
+    return columns
+
+
 def _check_agreement(rows: Sequence[Sample], path: Path) -> None:
     """A participant in two groups could be tested on what a classifier learned from them."""
     groups: dict[str, str] = {}
     targets: dict[str, Value | None] = {}
+    events = any(row.onset is not None for row in rows)
     for row in rows:
+        if events and row.onset is None and row.target is not None:
+            raise InputError(f"{path} lists events, and a row of {row.run} has no onset; add it.")
         if (group := groups.setdefault(row.participant, row.group)) != row.group:
             raise InputError(
                 f"{path} puts sub-{row.participant} in both {group} and {row.group}; give a "

@@ -10,9 +10,8 @@ from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from dreamr_bids.dataset.participants import SITE
 from dreamr_bids.dataset.runs import Run
-from dreamr_bids.dataset.samples import Sample
+from dreamr_bids.dataset.samples import SITE, Sample
 from dreamr_bids.derivatives.group import Check
 from dreamr_bids.derivatives.samples import SampledRun
 from dreamr_bids.errors import InputError

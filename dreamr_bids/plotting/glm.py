@@ -118,7 +118,7 @@ def _draw_surfaces(part: SubFigure, fitted: Masked, values: np.ndarray, scale: S
             colorbar=False,
             axes=axes,
         )
-        axes.set_box_aspect(None, zoom=1.75)
+        axes.set_box_aspect(None, zoom=1.65)
         axes.collections[0].set_clip_on(False)  # 3D axes are square, and a brain is long
         axes.text2D(0.5, 0, f"{hemisphere} {view}", ha="center", transform=axes.transAxes)
     return panels

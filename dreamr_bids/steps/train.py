@@ -100,6 +100,11 @@ def _train(
             f"The {options.preset} preset shares batches of {preset.denoiser_training.batch}; "
             "start no more ranks than that."
         )
+    if not {row.run for row in table.labelled} & set(map(run_of, paths)):
+        raise InputError(
+            "None of the extracted runs has a target; in a table of samples, name them as their "
+            f"series do, such as {first.run}."
+        )
     classes = options.classes or sorted({str(row.target) for row in table.labelled})
     target = make_target(options.predict, classes)
     trs = (read_series_sidecar(path).repetition_time for path in paths)

@@ -4,7 +4,7 @@ from dreamr_bids.dataset.samples import Sample, SampleTable, read_samples
 from dreamr_bids.errors import InputError
 
 ROWS = [
-    Sample("sub-NA_task-null", "NA", "NA", "NA", "null", covariates={"site": "a b"}),
+    Sample("sub-NA_task-null", "NA", "sub-NA", "sub-NA", "null", covariates={"site": "a b"}),
     Sample("sub-02_task-go", "02", "f1", "f1", "Go", 0.1 + 0.2, 0.0, {"site": None}),
     Sample("sub-02_task-go", "02", "f1", "f1", "go", 4.0, 1.5, {"site": None}),
     Sample("sub-02_task-go", "02", "f1", "f1", None, 9.0, 1.0, {"site": None}),
@@ -29,12 +29,28 @@ def test_a_table_by_hand_needs_a_run_and_a_target(tmp_path):
     assert table.of_run("sub-3_task-a") == [Sample("sub-3_task-a", "3", "3", "3")]
 
 
+def test_participants_keep_their_ids_as_groups(tmp_path):
+    rows = [Sample(f"sub-{each}_task-a", each, each, each) for each in ("1", "01", "NA", "a", "A")]
+    assert list(read_samples(SampleTable(rows).write(tmp_path / "samples.tsv")).rows) == rows
+
+
+def test_a_family_stays_together_however_it_is_typed(tmp_path):
+    rows = ["sub-1_task-a,x,fam,NYU", "sub-2_task-a,x,Fam ,nyu", "sub-3_task-a,y,fam,NYU"]
+    rows += ["sub-4_task-a,y,5,UM", "sub-5_task-a,y,,UM", "sub-6_task-a,y,5.0,UM"]
+    (path := tmp_path / "samples.csv").write_text("\n".join(["run,target,group,Site ID", *rows]))
+    table = read_samples(path)
+    assert [row.group for row in table.rows] == ["fam", "fam", "fam", "5", "sub-5", "5"]
+    assert [row.covariates["site"] for row in table.rows] == ["NYU"] * 3 + ["UM"] * 3
+    assert table.of_run("sub-2_task-unlisted") == [Sample("sub-2_task-unlisted", "2", "fam", "fam")]
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         ("run\tlabel\nsub-1_task-a\ta", "no column target"),
         ("run\ttarget\n1\ta", "1 is not the name of a run"),
         ("run\ttarget\tonset\nsub-1_task-a\ta\tsoon", "'soon' under onset"),
+        ("run\ttarget\tonset\nsub-1_task-a\ta\t1\nsub-2_task-a\ta\t", "sub-2_task-a has no onset"),
         ("run\ttarget\nsub-1_task-a\ta\nsub-1_task-a\tb", "sub-1_task-a both a and b"),
         ("run\ttarget\tgroup\nsub-1_task-a\ta\tx\nsub-1_task-b\ta\ty", "sub-1 in both x and y"),
     ],

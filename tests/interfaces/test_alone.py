@@ -1,5 +1,6 @@
 """Each interface by itself, as another pipeline would use it: files in, files out."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -62,6 +63,22 @@ def test_a_chain_of_plain_files_equals_the_command(
     assert str(accuracy) in Path(run(ReportGroup(summary=summary, model=model)).report).read_text()
 
 
+def test_the_manuals_chain(toy, toy_out, tmp_path, assert_same_explanations, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs" / "python.md").read_text()
+    program = re.findall(r"```python\n(.*?)```", page, re.DOTALL)[2]
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(toy, "bids")
+    people = table(toy / "participants.tsv")
+    rows = pd.DataFrame({"target": people.group, "group": people.family_id})
+
+    rows.assign(run=people.participant_id).to_csv("samples.tsv", sep="\t")
+    with pytest.raises(InputError, match="sub-01_task-rest_run-01"):
+        exec(program, {})
+    rows.assign(run=people.participant_id + "_task-rest_run-01").to_csv("samples.tsv", sep="\t")
+    exec(program, {})
+    assert assert_same_explanations(tmp_path / "alone", toy_out) == 24
+
+
 def test_a_node_keeps_the_sidecars_that_nobody_connected(study, tmp_path):
     def sidecars(paths):
         from pathlib import Path
@@ -110,7 +127,7 @@ def test_series_of_two_atlases_are_not_trained_on(toy_out, tmp_path):
         path.rename(path.with_name(path.name.replace("atlas-toy", "atlas-other")))
     series[-1] = series[-1].with_name(series[-1].name.replace("atlas-toy", "atlas-other"))
     (samples := tmp_path / "samples.tsv").write_text(
-        "run\ttarget\nsub-01_task-x\ta\nsub-02_task-x\tb"
+        "run\ttarget\nsub-01_task-rest_run-01\ta\nsub-02_task-rest_run-01\tb"
     )
     with pytest.raises(InputError, match="in its atlas or denoising"):
         TrainModel(timeseries=series, samples=samples).run(cwd=str(tmp_path))
