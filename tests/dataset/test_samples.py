@@ -4,7 +4,7 @@ from dreamr_bids.dataset.samples import Sample, SampleTable, read_samples
 from dreamr_bids.errors import InputError
 
 ROWS = [
-    Sample("sub-NA_task-null", "NA", "sub-NA", "sub-NA", "null", covariates={"site": "a b"}),
+    Sample("sub-NA_task-null", "NA", "sub-NA", "sub-NA", "null", 0.0, 2.0, {"site": "a b"}),
     Sample("sub-02_task-go", "02", "f1", "f1", "Go", 0.1 + 0.2, 0.0, {"site": None}),
     Sample("sub-02_task-go", "02", "f1", "f1", "go", 4.0, 1.5, {"site": None}),
     Sample("sub-02_task-go", "02", "f1", "f1", None, 9.0, 1.0, {"site": None}),
