@@ -5,8 +5,8 @@ import json
 from typing import Any, get_args, get_type_hints
 
 from dreamr_bids import __version__
-from dreamr_bids.cli.parser import absolute, build_parser
-from dreamr_bids.steps.planning.settings import DecodingSettings, GlmSettings
+from dreamr_bids.cli.parser import build_parser
+from dreamr_bids.steps.planning.settings import DecodingSettings, GlmSettings, absolute
 
 WRITTEN = ("output_dir", "work_dir")  # a File must exist before the run, and these need not
 

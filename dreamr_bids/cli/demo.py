@@ -4,9 +4,10 @@ import sys
 from collections.abc import Sequence
 
 from dreamr_bids.cli.main import guarded, run
-from dreamr_bids.cli.parser import Parser, absolute
+from dreamr_bids.cli.parser import Parser
 from dreamr_bids.errors import InputError
 from dreamr_bids.models.presets import PRESETS
+from dreamr_bids.steps.planning.settings import absolute
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -2,10 +2,8 @@
 
 import argparse
 import math
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import fields
-from pathlib import Path
 from typing import Any, NoReturn
 
 from dreamr_bids import __version__
@@ -15,7 +13,15 @@ from dreamr_bids.explain.methods import NAMES
 from dreamr_bids.glm.options import ORDERS, GlmOptions
 from dreamr_bids.models.presets import PRESETS
 from dreamr_bids.signals.strategies import STRATEGIES
-from dreamr_bids.steps.planning.settings import DecodingSettings, GlmSettings, Settings, flag
+from dreamr_bids.steps.planning.settings import (
+    DecodingSettings,
+    GlmSettings,
+    Settings,
+    absolute,
+    absolute_atlas,
+    absolute_classifier,
+    flag,
+)
 
 LEVELS = {
     "participant": "extract, train if there is no model, explain and report",
@@ -29,11 +35,6 @@ LEVELS = {
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}; see {self.prog} --help.")
-
-
-def absolute(text: str) -> Path:
-    """Nodes run in folders of their own, so no path may stay relative."""
-    return Path(os.path.normpath(Path(text).expanduser().absolute()))
 
 
 def at_least(least: int) -> Callable[[str], int]:
@@ -55,17 +56,6 @@ def percentage(text: str) -> float:
     if not 0 <= float(text) < 100:
         raise ValueError(text)
     return float(text)
-
-
-def _name_or_file(text: str) -> str:
-    return str(absolute(text)) if Path(text).is_file() else text
-
-
-def _classifier(text: str) -> str:
-    source, colon, factory = text.rpartition(":")
-    if text.endswith(".pt2"):
-        return str(absolute(text))
-    return f"{absolute(source)}{colon}{factory}" if source.endswith(".py") else text
 
 
 def build_parser() -> Parser:
@@ -122,7 +112,7 @@ def _add_input_options(group: argparse._ArgumentGroup) -> None:
     add("--space", help="the space of the runs (default: one that the atlas serves)")
     add(
         "--atlas",
-        type=_name_or_file,
+        type=absolute_atlas,
         metavar="NAME_OR_PATH",
         help="Schaefer100 to Schaefer1000 (default: Schaefer400), a dseg or dlabel file, "
         "or the name of one of the time series' atlases",
@@ -160,7 +150,7 @@ def _add_model_options(group: argparse._ArgumentGroup) -> None:
     add("--folds", type=at_least(2), metavar="N", help="folds of cross-fitting (default: 5)")
     add(
         "--classifier",
-        type=_classifier,
+        type=absolute_classifier,
         help="bolt (default), connectome, or your own: module:factory, file.py:factory or file.pt2",
     )
     add("--preset", choices=PRESETS, help="the networks' sizes (default: standard)")

@@ -2,6 +2,7 @@
 
 from concurrent.futures import Future
 from concurrent.futures.process import BrokenProcessPool
+from traceback import format_exception
 from typing import Any
 
 import nipype
@@ -45,7 +46,7 @@ def choose_plugin(settings: Settings, jobs: int) -> dict[str, Any]:
 
 
 class _MultiProc(MultiProcPlugin):
-    """The stock plugin waits for ever once a worker has been killed."""
+    """The stock plugin waits for ever once a worker has been killed, or cannot save its result."""
 
     def run(self, *arguments: Any, **options: Any) -> None:
         try:
@@ -62,4 +63,6 @@ class _MultiProc(MultiProcPlugin):
     def _get_result(self, taskid: int) -> Any:
         if self.pool._broken:
             raise BrokenProcessPool
+        if (future := self._task_obj[taskid]).done() and (error := future.exception()):
+            return {"result": None, "traceback": format_exception(error), "taskid": taskid}
         return super()._get_result(taskid)

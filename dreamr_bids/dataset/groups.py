@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from dreamr_bids.dataset.participants import ID_COLUMNS, Sheet, find_column, header_of, read_column
 from dreamr_bids.dataset.runs import Run
+from dreamr_bids.dataset.samples import FAMILY
 from dreamr_bids.dataset.tables import plain
 from dreamr_bids.errors import InputError
 
-FAMILY = "family_id"
 LARGEST_FAMILY = 8
 
 

@@ -7,11 +7,11 @@ from pathlib import Path
 from dreamr_bids.dataset.columns import Column, default_column, read_source
 from dreamr_bids.dataset.events import Event
 from dreamr_bids.dataset.files import check_limit
-from dreamr_bids.dataset.groups import FAMILY, assign_groups, assign_units
+from dreamr_bids.dataset.groups import assign_groups, assign_units
 from dreamr_bids.dataset.layout import Dataset
 from dreamr_bids.dataset.participants import ID_COLUMNS, read_covariates, read_participants
 from dreamr_bids.dataset.runs import Run
-from dreamr_bids.dataset.samples import Sample, SampleTable
+from dreamr_bids.dataset.samples import FAMILY, Sample, SampleTable
 from dreamr_bids.dataset.spelling import Spelling, is_continuous
 from dreamr_bids.dataset.tables import plain
 from dreamr_bids.errors import InputError
@@ -94,6 +94,7 @@ def read_labels(
         notes.append(f"No {column.name} event of these classes: {', '.join(excluded)}.")
     if column.source != "events" and (unlabelled := _unlabelled(runs, column.of_run)):
         notes.append(f"No {column.name}, so explained but not trained on: {unlabelled}.")
+    covariates = read_covariates(people, runs, notes)
     return Labels(
         predict=column.name,
         source=column.source,
@@ -103,7 +104,7 @@ def read_labels(
         group_by=group_by,
         group_of=group_of,
         unit_of=assign_units(people, group_by, group_of),
-        covariates=read_covariates(people, runs),
+        covariates=covariates,
         excluded=tuple(excluded),
         failures=column.failures,
         notes=tuple(notes),

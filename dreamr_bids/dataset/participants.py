@@ -10,7 +10,7 @@ from dreamr_bids.dataset.entities import list_subjects
 from dreamr_bids.dataset.layout import Dataset
 from dreamr_bids.dataset.runs import Run
 from dreamr_bids.dataset.samples import COVARIATES
-from dreamr_bids.dataset.spelling import Spelling
+from dreamr_bids.dataset.spelling import Spelling, loose_id
 from dreamr_bids.dataset.tables import Table, read_table
 from dreamr_bids.errors import InputError
 
@@ -65,9 +65,17 @@ def header_of(sheets: Sequence[Sheet]) -> list[str]:
 
 
 def read_column(
-    sheets: Sequence[Sheet], column: str, known: Sequence[str] = (), *, by_session: bool = True
+    sheets: Sequence[Sheet],
+    column: str,
+    known: Sequence[str] = (),
+    *,
+    by_session: bool = True,
+    notes: list[str] | None = None,
 ) -> tuple[dict[Key, str], Spelling]:
-    """The values of a column, each in one spelling. Rows that contradict are refused."""
+    """The values of a column, each in one spelling.
+
+    Rows that contradict are refused, or else told in `notes` and left without a value.
+    """
     cells = [
         (sheet.table.path, (subject, session if by_session else None), value)
         for sheet in sheets
@@ -77,13 +85,15 @@ def read_column(
     ]
     spell = Spelling(column, (value for *_, value in cells), known)
     values: dict[Key, str] = {}
+    unclear = set()
     for path, key, value in cells:
         if values.setdefault(key, spell(value)) != spell(value):
-            raise InputError(
-                f"{path} gives sub-{key[0]} both {values[key]} and {value} under {column}; "
-                "keep one row."
-            )
-    return values, spell
+            cause = f"{path} gives sub-{key[0]} both {values[key]} and {value} under {column}"
+            if notes is None:
+                raise InputError(f"{cause}; keep one row.")
+            notes.append(f"{cause}, so it counts as unknown.")
+            unclear.add(key)
+    return {key: value for key, value in values.items() if key not in unclear}, spell
 
 
 def values_of_runs(values: dict[Key, str], runs: Sequence[Run]) -> dict[str, str]:
@@ -100,19 +110,15 @@ def values_of_runs(values: dict[Key, str], runs: Sequence[Run]) -> dict[str, str
     return of_run
 
 
-def read_covariates(sheets: Sequence[Sheet], runs: Sequence[Run]) -> dict[str, dict[str, str]]:
+def read_covariates(
+    sheets: Sequence[Sheet], runs: Sequence[Run], notes: list[str]
+) -> dict[str, dict[str, str]]:
     """By covariate and then by run, for those of `COVARIATES` that the tables have."""
     found = {}
     for name, spellings in COVARIATES.items():
         if column := next(filter(None, (sheet.table.find(*spellings) for sheet in sheets)), None):
-            found[name] = values_of_runs(read_column(sheets, column)[0], runs)
+            found[name] = values_of_runs(read_column(sheets, column, notes=notes)[0], runs)
     return found
-
-
-def loose_id(label: str) -> str:
-    """An ID as it survives a spreadsheet, which drops leading zeros."""
-    match = re.fullmatch(r"0*(\d+)(\.0+)?", label)
-    return match[1] if match else label.casefold()
 
 
 def _existing(dataset: Dataset, name: str) -> Path | None:

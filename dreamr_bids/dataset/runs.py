@@ -128,11 +128,22 @@ def read_run(bold: Path, mask: Path | None, confounds: Path | None) -> Run:
             f"{bold.name} is not named as preprocessed BOLD data; pass a file such as "
             "sub-01_task-rest_space-MNI152NLin6Asym_desc-preproc_bold.nii.gz."
         )
+    check_same_scan(bold, mask, confounds)
     siblings = [other for other in list_files(file.path.parent) if other.scan == file.scan]
     twins = [f for f in siblings if kind_of(f) == "gifti" and f.run_name == file.run_name]
     best = spaces.best_files(twins) if kind_of(file) == "gifti" else (file,)
     mask, confounds = (path.absolute() if path else None for path in (mask, confounds))
     return _assemble(best, siblings, mask, confounds, Inheritance(None), Inheritance(None))
+
+
+def check_same_scan(bold: Path, *companions: Path | None) -> None:
+    """Refuse a file whose name says that it belongs to another scan."""
+    own = dict(parse(bold).scan)
+    for path in filter(None, companions):
+        if any(own.get(entity, value) != value for entity, value in parse(path).scan):
+            raise InputError(
+                f"{path.name} belongs to another run; list the files in the order of the runs."
+            )
 
 
 def _signal_files(

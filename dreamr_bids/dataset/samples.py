@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from dreamr_bids.dataset.files import digest
-from dreamr_bids.dataset.spelling import Spelling
+from dreamr_bids.dataset.spelling import Spelling, loose_id
 from dreamr_bids.dataset.tables import Table, plain, read_table
 from dreamr_bids.errors import InputError
 
 Value = str | float
 
 COLUMNS = ("run", "participant_id", "group", "unit", "target", "onset", "duration")
+FAMILY = "family_id"
 SITE = "site"
 COVARIATES = {SITE: ("site", "site_id", "centre", "center", "scanner")}  # and their columns
 
@@ -47,6 +48,17 @@ class SampleTable:
         participant = participant_of(run)
         return [Sample(run, participant, *self._homes.get(participant, (participant, participant)))]
 
+    def check_names(self, runs: Iterable[str]) -> None:
+        """Refuse rows that were meant for some of these runs, and spell them otherwise."""
+        runs = set(runs)
+        unlisted, unmatched = sorted(runs - self._by_run.keys()), self._by_run.keys() - runs
+        meant = {loose_id(participant_of(run)) for run in unmatched}
+        for run in unlisted:
+            if loose_id(participant_of(run)) in meant or len(unlisted) == len(runs):
+                raise InputError(
+                    f"The table of samples has no row for {run}; name each run as its series does."
+                )
+
     @property
     def labelled(self) -> list[Sample]:
         return [row for row in self.rows if row.target is not None]
@@ -79,10 +91,10 @@ def read_samples(path: Path, known: Sequence[str] = ()) -> SampleTable:
     spell = Spelling("target", targets, known)
     people = list(map(participant_of, runs))
 
-    def optional(name: str) -> list[str]:
-        return table.column(name) if table.find(name) else [""] * len(runs)
+    def optional(*names: str) -> list[str]:
+        return table.column(*names) if table.find(*names) else [""] * len(runs)
 
-    groups, units = (_sets(optional(name), people) for name in ("group", "unit"))
+    groups, units = _sets(optional("group", FAMILY), people), _sets(optional("unit"), people)
     # An ID alone could be the name of a family too.
     alone = "sub-" if any(g not in ("", p) for g, p in zip(groups, people, strict=True)) else ""
     covariates = _covariates(table)
@@ -115,7 +127,7 @@ def _sets(cells: Sequence[str], people: Sequence[str]) -> list[str]:
 
 def _covariates(table: Table) -> dict[str, list[str]]:
     """The other columns. Those of `COVARIATES` get its name for them, and one spelling."""
-    own = {"", *map(plain, COLUMNS)}
+    own = set(map(plain, ("", FAMILY, *COLUMNS)))
     columns = {name: table.column(name) for name in table.header if plain(name) not in own}
     for name, spellings in COVARIATES.items():
         if column := table.find(*spellings):

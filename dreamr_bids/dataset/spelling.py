@@ -42,6 +42,12 @@ def _trimmed(value: str) -> str:
     return re.sub(r"^(-?\d+)(\.0+|,00?)$", r"\1", value.rstrip(",;. ") or value)
 
 
+def loose_id(label: str) -> str:
+    """An ID as it survives a spreadsheet, which drops leading zeros."""
+    match = re.fullmatch(r"0*(\d+)(\.0+)?", label)
+    return match[1] if match else label.casefold()
+
+
 def is_continuous(column: str, values: Sequence[str]) -> bool:
     """Whether a column's values are measurements rather than codes."""
     distinct = set(values)

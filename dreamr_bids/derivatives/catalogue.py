@@ -11,7 +11,7 @@ from dreamr_bids.dataset.samples import participant_of
 from dreamr_bids.derivatives.explanations import COUNTERFACTUAL, CounterfactualSidecar, SampleResult
 from dreamr_bids.derivatives.names import figures_folder, run_of, sidecar_path
 from dreamr_bids.derivatives.samples import SampledRun
-from dreamr_bids.derivatives.store import read_sidecar
+from dreamr_bids.derivatives.store import is_intact, read_sidecar
 from dreamr_bids.derivatives.tables import read_matrix
 from dreamr_bids.errors import InputError
 from dreamr_bids.explain.metrics import Result
@@ -83,7 +83,10 @@ class StoredExplanation:
                 path.unlink(missing_ok=True)
 
     def _table(self, desc: str, suffix: str) -> Path:
-        return self.path.with_name(f"{self.stem}_desc-{desc}_{suffix}.tsv")
+        path = self.path.with_name(f"{self.stem}_desc-{desc}_{suffix}.tsv")
+        if not is_intact(path, self.sidecar):
+            raise InputError(f"{path} is missing or has changed; run the participant level on it.")
+        return path
 
 
 def list_counterfactuals(out_dir: Path, subject: str = "*", run: str = "") -> list[Path]:

@@ -27,8 +27,13 @@ def check_output_folder(out_dir: Path, dataset: Dataset) -> None:
                 f"OUT_DIR {out_dir} is, or lies in, the input {root}; choose a folder of its own, "
                 "such as derivatives/dreamr in the raw data set."
             )
+    check_not_foreign(out_dir)
+
+
+def check_not_foreign(out_dir: Path) -> None:
+    """Our series, pages and citation have the same names as XCP-D's and fMRIPrep's."""
     path = out_dir / "dataset_description.json"
-    if path.exists() and "dreamr" not in json.dumps(read_json(path).get("GeneratedBy")):
+    if path.exists() and "dreamr" not in json.dumps(read_json(path).get("GeneratedBy")).lower():
         raise InputError(f"OUT_DIR {out_dir} holds another data set; choose a folder of its own.")
 
 

@@ -34,6 +34,7 @@ from dreamr_bids.signals.images import Images
 
 SD = "standard deviations of the regional signal"
 COUNTERFACTUAL = "desc-counterfactual_timeseries.tsv"
+MAP = "desc-explanation_boldmap"
 
 
 class ChangeSidecar(Sidecar):
@@ -116,8 +117,10 @@ class Question:
     def path(self, out_dir: Path, ending: str = COUNTERFACTUAL) -> Path:
         return extended(run_stem(out_dir, self.sampled.series.run), f"{self.entities}_{ending}")
 
-    def is_answered(self, out_dir: Path) -> bool:
-        return read_current(self.path(out_dir), CounterfactualSidecar, self.inputs) is not None
+    def is_answered(self, out_dir: Path, painted: bool) -> bool:
+        """An answer that was made without an image of the atlas lacks its map."""
+        found = read_current(self.path(out_dir), CounterfactualSidecar, self.inputs)
+        return found is not None and (not painted or any(MAP in name for name in found.files))
 
 
 def explanation_outputs(
@@ -176,7 +179,7 @@ def explanation_outputs(
         )
     outputs += image_outputs(
         run_stem(out_dir, series.run),
-        f"{question.entities}_desc-explanation_boldmap",
+        f"{question.entities}_{MAP}",
         paint(regional),
         ChangeSidecar(description=about, **common),
     )

@@ -36,6 +36,7 @@ class SeriesSidecar(Provenance):
     repetition_time: float
     start_time: float
     denoise: str
+    dummy_scans: int | None = None  # the option
     dropped_frames: int
     censored_frames: list[int]
     mean_framewise_displacement: float | None
@@ -102,6 +103,7 @@ def series_outputs(run: Run, series: Series, extraction: Extraction) -> list[Out
         repetition_time=run.tr,
         start_time=series.start_time,
         denoise=extraction.denoising_of(run),
+        dummy_scans=extraction.dummy_scans,
         dropped_frames=series.dropped,
         censored_frames=list(series.censored),
         mean_framewise_displacement=series.mean_fd,

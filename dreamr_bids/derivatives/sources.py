@@ -27,6 +27,7 @@ class Sources(Record):
 
     def write(self, folder: Path) -> Path:
         """The name is new each time, so Nipype never takes an earlier result for a node of it."""
+        folder.mkdir(parents=True, exist_ok=True)
         path = folder / f"sources-{uuid.uuid4().hex}.json"
         path.write_text(self.to_json(), encoding="utf-8")
         return path

@@ -106,11 +106,19 @@ def read_current(
         return None
     if sidecar.fingerprint != fingerprint(inputs, sidecar.version if any_release else None):
         return None
+    return (
+        sidecar if all(is_intact(path.parent / name, sidecar) for name in sidecar.files) else None
+    )
+
+
+def is_intact(path: Path, sidecar: Provenance) -> bool:
+    """Whether a file of a result is as it was written, as far as its sidecar can tell."""
+    if path.name not in sidecar.checksums:
+        return True
     try:
-        checksums = {name: _checksum(path.parent / name) for name in sidecar.checksums}
+        return _checksum(path) == sidecar.checksums[path.name]
     except FileNotFoundError:
-        return None
-    return sidecar if checksums == sidecar.checksums else None
+        return False
 
 
 def _serialised(output: Output) -> str | bytes:

@@ -19,8 +19,9 @@ from nipype.interfaces.base import (
 )
 from threadpoolctl import threadpool_limits
 
-from dreamr_bids.dataset.runs import read_run
+from dreamr_bids.dataset.runs import check_same_scan, read_run
 from dreamr_bids.dataset.samples import SampleTable, read_samples
+from dreamr_bids.derivatives.description import check_not_foreign
 from dreamr_bids.derivatives.sources import Sources
 from dreamr_bids.errors import InputError, describe
 from dreamr_bids.records import Record
@@ -58,7 +59,9 @@ class Fault(Record):
 
 class StepInputSpec(BaseInterfaceInputSpec):
     output_dir = Directory(
-        hash_files=False, desc="a derivatives folder to write to; by default, the node's own"
+        resolve=True,
+        hash_files=False,
+        desc="a folder for dreamr's outputs alone; by default, the working folder",
     )
     num_threads = traits.Int(1, usedefault=True)
     progress = traits.Bool(False, usedefault=True, desc="print how far the work is, now and then")
@@ -131,7 +134,9 @@ class Step(SimpleInterface):
 
     @property
     def out_dir(self) -> Path:
-        return self.path("output_dir") or (self.folder / SPARED if self.in_node else self.folder)
+        folder = self.path("output_dir") or (self.folder / SPARED if self.in_node else self.folder)
+        check_not_foreign(folder)
+        return folder
 
     @property
     def in_node(self) -> bool:
@@ -154,14 +159,20 @@ class Step(SimpleInterface):
         }
         if uneven := [name for name, own in others.items() if len(own) != len(bold)]:
             raise InputError(f"Give {uneven[0]} one file for each of the {len(bold)} in bold.")
-        batch, runs, events = Batch(len(bold)), {}, {}
+        batch, runs, events = Batch(len(bold)), [], {}
         for image, mask, confounds, table in zip(bold, *others.values(), strict=True):
             with batch.attempting(image.name):
-                run = read_run(image, mask, confounds)
-                runs[run.name] = run  # a surface run may be given by both its hemispheres
+                check_same_scan(image, table)
+                runs.append(run := read_run(image, mask, confounds))
                 if table:
                     events[run.name] = table
-        return Sources(runs=tuple(runs.values()), events=events), batch.failures
+        by_name = {run.name: run for run in runs}  # a surface run may be given by both hemispheres
+        if twin := next((run for run in runs if run.files != by_name[run.name].files), None):
+            raise InputError(
+                f"{twin.files[0]} and {by_name[twin.name].files[0]} are the same run; give bold "
+                "one file for each."
+            )
+        return Sources(runs=tuple(by_name.values()), events=events), batch.failures
 
 
 @contextmanager

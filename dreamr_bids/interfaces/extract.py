@@ -5,11 +5,15 @@ from typing import Any
 
 from nipype.interfaces.base import File, traits
 
+from dreamr_bids.dataset.entities import parse
 from dreamr_bids.dataset.runs import Run
+from dreamr_bids.dataset.spaces import of_atlas
 from dreamr_bids.derivatives.series import Extraction
 from dreamr_bids.derivatives.sources import Sources
+from dreamr_bids.errors import InputError
 from dreamr_bids.interfaces.base import BatchOutputSpec, BoldInputSpec, Step
 from dreamr_bids.signals.atlas import load_atlas
+from dreamr_bids.signals.regions import Atlas
 from dreamr_bids.steps.batch import Batch
 from dreamr_bids.steps.extract import extract_runs, find_series
 
@@ -35,7 +39,7 @@ class ExtractSeries(Step):
         sources, failures = self.read_bold()
         batch = Batch(0)
         if sources.runs:
-            atlas = sources.atlas or load_atlas(self.given("atlas"), sources.runs)
+            atlas = sources.atlas or self._atlas(sources.runs)
             batch = self.extract(
                 sources.runs,
                 Extraction(self.out_dir, atlas, self.inputs.denoise, self.given("dummy_scans")),
@@ -44,9 +48,15 @@ class ExtractSeries(Step):
             sources = Sources(runs=runs, atlas=atlas)
         return {
             "timeseries": batch.files,
-            "sources": sources.write(self.folder),
+            "sources": sources.write(self.folder if self.in_node else self.out_dir / ".work"),
             "failures": failures | batch.failures,
         }
+
+    def _atlas(self, runs: Sequence[Run]) -> Atlas:
+        spec, files = self.given("atlas"), [parse(run.files[0]) for run in runs if run.regional]
+        if files and len(of_atlas(files, spec)) < len(files):
+            raise InputError(f"Some time series in bold are of another atlas than {spec}.")
+        return load_atlas(spec, runs)
 
     def extract(self, runs: Sequence[Run], extraction: Extraction) -> Batch:
         return extract_runs(runs, extraction, self.inputs.progress)

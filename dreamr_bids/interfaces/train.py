@@ -31,7 +31,6 @@ class _TrainModelInputSpec(StepInputSpec):
     torchrun = traits.Bool(False, usedefault=True, desc="train with the other ranks of torchrun")
     group_by = traits.Str(desc="recorded: the column that the table's groups came from")
     atlas_option = traits.Str(desc="recorded: the atlas that the series were made with")
-    dummy_scans = traits.Int(desc="recorded: what the series were made with")
 
 
 class _ModelOutputSpec(TraitedSpec):

@@ -2,12 +2,14 @@
 
 import json
 import zlib
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pydantic import Field, ValidationError, model_validator
 
 from dreamr_bids.dataset.files import digest
+from dreamr_bids.dataset.spelling import Spelling
 from dreamr_bids.errors import InputError
 from dreamr_bids.models.presets import CLASSIFIERS, Preset
 from dreamr_bids.models.scores import Accuracy, Curve
@@ -100,10 +102,16 @@ class Card(Recipe, _Version):
 
     def fold_of(self, subject: str, group: str) -> int:
         """The fold that never saw a participant or their group. Any suits a new group."""
+        if not any(group in each.groups for each in self.folds):
+            group = self._spell_group(group)
         by_person = (each for each in self.folds if f"sub-{subject}" in each.participants)
         by_group = (each for each in self.folds if group in each.groups)
         spare = self.folds[zlib.crc32(group.encode()) % len(self.folds)]
         return next(by_person, next(by_group, spare)).fold
+
+    @cached_property
+    def _spell_group(self) -> Spelling:
+        return Spelling("group", (), [group for each in self.folds for group in each.groups])
 
     @model_validator(mode="after")
     def _agree(self) -> "Card":

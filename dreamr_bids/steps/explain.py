@@ -74,11 +74,8 @@ def explain_series(
         fold, classifier = predictor.parts(number)
         explainer = Explainer(classifier, predictor.model.prior, predictor.target, fold.typical)
         for method in options.methods:
-            pending = [
-                each
-                for each in questions
-                if each.method == method and each.rows and not each.is_answered(out_dir)
-            ]
+            own = (each for each in questions if each.method == method and each.rows)
+            pending = [each for each in own if not each.is_answered(out_dir, bool(atlas.images))]
             for question, answers in _answer(pending, explainer, options.batch_size):
                 run = question.sampled.series.run
                 with batch.attempting(run):
@@ -110,8 +107,8 @@ def _load(path: Path, table: SampleTable, card: Card) -> SampledRun:
     check_regions(card, series.atlas, series.regions)
     check_signal(card, series.run, series.sidecar.denoise, series.sidecar.repetition_time)
     sampled = sample_run(series, table, card.repetition_time, card.epoch_window)
-    if card.epoch_window and table.of_run(series.run)[0].onset is None:
-        raise InputError("The model explains events, and it has none; list them among the samples.")
+    if card.epoch_window and all(None in (s.onset, s.target) for s in table.of_run(series.run)):
+        raise InputError("The model explains events; list this run's, with targets, as samples.")
     if not sampled.samples:
         raise InputError("None of its events has an epoch inside the run; check the onsets.")
     return sampled

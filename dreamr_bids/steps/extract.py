@@ -1,10 +1,12 @@
 """From runs to stored regional series."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from dreamr_bids.dataset.runs import Run
 from dreamr_bids.derivatives.series import Extraction, out_of_date, series_outputs
 from dreamr_bids.derivatives.store import write
+from dreamr_bids.errors import InputError
 from dreamr_bids.signals.extract import extract_series
 from dreamr_bids.steps.batch import Batch
 
@@ -14,6 +16,8 @@ def extract_runs(runs: Sequence[Run], extraction: Extraction, progress: bool = F
     batch = Batch(len(runs), progress)
     for run in runs:
         with batch.attempting(run.name):
+            if extraction.path(run).resolve() in map(Path.resolve, run.files):
+                raise InputError("Its series would replace it; choose another output folder.")
             if not extraction.current(run):
                 series = extract_series(
                     run,

@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 from dreamr_bids.dataset.samples import SampleTable
 from dreamr_bids.derivatives.catalogue import StoredExplanation
 from dreamr_bids.derivatives.group import write_group
+from dreamr_bids.derivatives.names import run_of
 from dreamr_bids.derivatives.sources import Sources
 from dreamr_bids.errors import InputError
 from dreamr_bids.explain.methods import NAMES
@@ -43,6 +44,7 @@ def summarise_cohort(
 ) -> list[Path]:
     """Write `folder` from the explanations that this model made, and return its tables and maps."""
     card = read_card(model)
+    table.check_names(map(run_of, timeseries))
     methods, directions = options.methods or NAMES, card.target.choose(options.targets)
 
     def wanted(each: StoredExplanation) -> bool:

@@ -50,7 +50,7 @@ LIBRARIES = ("torch", "numpy", "scipy", "scikit-learn", "nilearn", "nibabel", "n
 
 @dataclass(frozen=True, kw_only=True)
 class ModelOptions:
-    """See `Training`. The last three are only recorded, so that later jobs can leave them out."""
+    """See `Training`. The last two are only recorded, so that later jobs can leave them out."""
 
     predict: str
     classes: Sequence[str] = ()  # by default, all in the table
@@ -62,7 +62,6 @@ class ModelOptions:
     checkpoints: Path | None = None
     group_by: str | None = None
     atlas_option: str | None = None
-    dummy_scans: int | None = None
 
 
 def train_model(
@@ -100,11 +99,7 @@ def _train(
             f"The {options.preset} preset shares batches of {preset.denoiser_training.batch}; "
             "start no more ranks than that."
         )
-    if not {row.run for row in table.labelled} & set(map(run_of, paths)):
-        raise InputError(
-            "None of the extracted runs has a target; in a table of samples, name them as their "
-            f"series do, such as {first.run}."
-        )
+    table.check_names(map(run_of, paths))
     classes = options.classes or sorted({str(row.target) for row in table.labelled})
     target = make_target(options.predict, classes)
     trs = (read_series_sidecar(path).repetition_time for path in paths)
@@ -147,7 +142,7 @@ def _train(
         atlas=AtlasRecord(label=first.atlas, regions=first.regions, option=options.atlas_option),
         space=parse(first.path).space,
         denoise=first.sidecar.denoise,
-        dummy_scans=options.dummy_scans,
+        dummy_scans=first.sidecar.dummy_scans,
         repetition_time=tr,
         predict=options.predict,
         group_by=options.group_by,

@@ -5,10 +5,14 @@ from pathlib import Path
 
 from nipype import Node, Workflow
 
+from dreamr_bids.dataset.spaces import schaefer_size
+from dreamr_bids.derivatives.description import check_not_foreign
 from dreamr_bids.derivatives.options import Explaining, Resources
 from dreamr_bids.derivatives.series import UPSTREAM
+from dreamr_bids.errors import InputError
 from dreamr_bids.interfaces.extract import ExtractSeries
 from dreamr_bids.models.card import read_card
+from dreamr_bids.steps.planning.settings import absolute, absolute_atlas, absolute_classifier
 from dreamr_bids.workflows.base import defined, identity
 from dreamr_bids.workflows.explain import OUTPUTS, init_explain_wf
 
@@ -56,24 +60,22 @@ def init_dreamr_wf(
     counterfactuals, reports, extraction_failures, explanation_failures, report_failures, failures
         As `init_explain_wf` gives them.
     """
-    model, out_dir, resources = (
-        Path(model).absolute(),
-        Path(out_dir).absolute(),
-        resources or Resources(),
-    )
+    model, out_dir, resources = absolute(model), absolute(out_dir), resources or Resources()
     card = read_card(model)
-    if atlas and Path(atlas).is_file():  # nodes run in folders of their own
-        atlas = Path(atlas).absolute()
+    check_not_foreign(out_dir)
+    spec = absolute_atlas(str(atlas)) if atlas else card.atlas.locate()
+    if not (spec or card.denoise == UPSTREAM or schaefer_size(card.atlas.label)):
+        raise InputError(f"The model lacks the path of its atlas {card.atlas.label}; pass `atlas`.")
     extraction = defined(
         output_dir=out_dir,
-        atlas=str(atlas) if atlas else card.atlas.locate() or card.atlas.label,
+        atlas=spec or card.atlas.label,
         denoise=None if card.denoise == UPSTREAM else card.denoise,
         dummy_scans=card.dummy_scans,
     )
 
     inputnode = identity("inputnode", "bold", "mask", "confounds", "samples")
     extract = Node(ExtractSeries(**extraction), "extract", n_procs=resources.threads)
-    options = defined(methods=methods, classifier=classifier)
+    options = defined(methods=methods, classifier=classifier and absolute_classifier(classifier))
     explain_wf = init_explain_wf(out_dir, resources, options=options)
     explain_wf.inputs.inputnode.model = str(model)
     outputnode = identity("outputnode", "timeseries", *OUTPUTS)

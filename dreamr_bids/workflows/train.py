@@ -61,7 +61,6 @@ def training_node(extraction: Extraction, training: Training, resources: Resourc
         predict=training.labels.predict,
         classes=training.labels.classes,
         group_by=training.labels.group_by,
-        dummy_scans=extraction.dummy_scans,
         output_dir=extraction.out_dir,
         device=resources.device,
         progress=resources.progress,

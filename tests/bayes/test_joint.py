@@ -1,6 +1,7 @@
 """The iterative Matérn posterior against dense linear algebra."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -90,6 +91,9 @@ def test_learning_reaches_the_exact_optimum_and_evidence(grid):
     best = optimize.minimize(cost, HYPER_MEAN)
     assert field.update(data, 0.01)
     assert cost(field.logs[0]) - best.fun < 0.2
-    laplace = np.log(np.linalg.det(best.hess_inv @ HYPER_PRECISION)) / 2 - best.fun
+    # The optimiser's own estimate of the curvature depends on the path that it took.
+    slope = partial(optimize.approx_fprime, f=cost, epsilon=1e-3)
+    curvature = optimize.approx_fprime(best.x, slope, 1e-3)
+    laplace = np.log(np.linalg.det(HYPER_PRECISION) / np.linalg.det(curvature)) / 2 - best.fun
     value, error = field.evidence(data, rng)
     assert value == pytest.approx(laplace, abs=3 * error + 0.5)

@@ -127,6 +127,15 @@ def test_a_run_without_outputs_is_listed_and_old_maps_go(finished, tmp_path, dre
     assert not list(out.glob("group/**/method-gradient*"))
 
 
+def test_an_edited_explanation_stays_out_of_the_maps(finished, tmp_path, dreamr):
+    out = shutil.copytree(finished[1], tmp_path / "out")
+    [edited] = out.glob("sub-08/func/*dreamr*explanation_timeseries.tsv")
+    (-5 * table(edited)).to_csv(edited, sep="\t", index=False)
+    assert dreamr(finished[0], out, "group", "--method", "dreamr") == 0
+    [(run, cause)] = table(out / "group/leftout.tsv").to_numpy()
+    assert (run[:6], "has changed" in cause) == ("sub-08", True)
+
+
 def test_another_cohort_is_judged_by_its_own_labels(
     cohort, finished, write_series, tmp_path, dreamr
 ):

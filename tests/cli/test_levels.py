@@ -16,6 +16,7 @@ from scipy.signal import resample
 
 from dreamr_bids.models.card import read_card
 from dreamr_bids.models.store import load_model
+from dreamr_bids.workflows import init_dreamr_wf
 
 QUICK = ("--preset", "quick", "--folds", 3)
 COUNTERFACTUAL = "_desc-counterfactual_timeseries"
@@ -192,6 +193,11 @@ def test_the_manuals_own_classifier_is_explained(toy, tmp_path, dreamr, capsys, 
     assert dreamr(*again, "--classifier", "torch.nn:Flatten") == 2
     assert "does not give the results" in capsys.readouterr().err
     assert dreamr(*again, "--classifier", "my_model.pt2") == 0
+    workflow = init_dreamr_wf("out/model", "embedded", classifier="my_model.py:load")
+    workflow.base_dir = str(tmp_path / "work")
+    workflow.inputs.inputnode.bold = next(toy.rglob("sub-02*_timeseries.tsv"))
+    workflow.run()
+    assert len(list(Path("embedded").rglob("*counterfactual_timeseries.tsv"))) == 1
     [exported] = sidecars(Path("other")).values()
     first = next(iter(sidecars(Path("out")).values()))
     assert exported["ProbabilityAfter"] == pytest.approx(first["ProbabilityAfter"], abs=1e-3)

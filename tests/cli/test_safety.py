@@ -12,6 +12,11 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from nipype import Merge, Node, Workflow
+
+from dreamr_bids.cli.engine import execute
+from dreamr_bids.steps.planning.settings import Settings
+from dreamr_bids.workflows.base import identity
 
 QUICK = ("--preset", "quick", "--folds", "3")
 SERIES = "sub-05/func/sub-05_task-rest_run-01_atlas-toy_stat-mean_timeseries.tsv"
@@ -222,3 +227,27 @@ def test_a_killed_worker_ends_the_job_with_advice(toy, toy_out, tmp_path):
     printed = job.communicate(timeout=60)[0]
     assert job.returncode == 1
     assert printed.splitlines()[-1].startswith("dreamr: error: A worker was killed")
+
+
+class Unsaved(Node):
+    """As on a full disk: it fails, and the result that it leaves is cut short."""
+
+    def run(self, updatehash=False):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    @property
+    def result(self):
+        raise EOFError("half a result")
+
+
+def test_a_worker_that_cannot_save_its_result_ends_the_job(tmp_path):
+    (plugin := tmp_path / "plugin.yml").write_text(
+        "plugin: MultiProc\nplugin_args: {mp_context: fork}"
+    )
+    settings = Settings(
+        bids_dir=tmp_path, output_dir=tmp_path, analysis_level="extract", use_plugin=plugin
+    )
+    workflow = Workflow("host")
+    workflow.connect(Unsaved(Merge(1), "step"), "out", identity("outputnode", "out"), "out")
+    with pytest.raises(RuntimeError, match="half a result"):
+        execute(workflow, settings, 2, "out")

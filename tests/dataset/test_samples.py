@@ -59,3 +59,16 @@ def test_an_unclear_table_is_refused_with_its_cause(tmp_path, text, message):
     (tmp_path / "samples.tsv").write_text(text)
     with pytest.raises(InputError, match=message):
         read_samples(tmp_path / "samples.tsv", ["a", "b"])
+
+
+def test_families_are_the_groups_where_none_are_given(tmp_path):
+    (path := tmp_path / "samples.csv").write_text("run,target,Family ID\nsub-1,x,f\nsub-2,y,f")
+    assert [(row.group, row.covariates) for row in read_samples(path).rows] == [("f", {})] * 2
+
+
+def test_a_misspelt_run_is_told_from_one_that_is_absent_or_unlisted():
+    table = SampleTable(Sample(f"sub-{n}_run-1", str(n), "g", "g", "x") for n in (1, 2))
+    table.check_names(["sub-1_run-1", "sub-1_run-2", "sub-3_run-1"])
+    for runs in (["sub-1_run-1", "sub-2_run-01"], ["sub-1_run-1", "sub-02_run-1"], ["sub-9_run-1"]):
+        with pytest.raises(InputError, match=f"no row for {runs[-1]};"):
+            table.check_names(runs)

@@ -18,6 +18,7 @@ from dreamr_bids.interfaces.glm import FitGlm, ReportGlm
 from dreamr_bids.interfaces.group import ReportGroup, SummariseCohort
 from dreamr_bids.interfaces.train import TrainModel
 from dreamr_bids.models.card import read_card
+from dreamr_bids.workflows import init_dreamr_wf
 
 
 def table(path):
@@ -131,6 +132,65 @@ def test_series_of_two_atlases_are_not_trained_on(toy_out, tmp_path):
     )
     with pytest.raises(InputError, match="in its atlas or denoising"):
         TrainModel(timeseries=series, samples=samples).run(cwd=str(tmp_path))
+
+
+def test_no_file_of_another_pipeline_is_replaced(toy, toy_out, tmp_path):
+    host = shutil.copytree(toy / "derivatives" / "xcp_d", tmp_path / "host")
+    bold = next(host.rglob("*_timeseries.tsv"))
+    before, extract = bold.read_bytes(), ExtractSeries(bold=bold, output_dir=host)
+    (host / "dataset_description.json").write_text('{"GeneratedBy": [{"Name": "XCP-D"}]}')
+    with pytest.raises(InputError, match="holds another data set"):
+        init_dreamr_wf(toy_out / "model", host)
+    with pytest.raises(InputError, match="holds another data set"):
+        extract.run(cwd=str(tmp_path))
+    (host / "dataset_description.json").unlink()
+    assert "would replace it" in str(extract.run(cwd=str(tmp_path)).outputs.failures)
+    assert bold.read_bytes() == before
+
+
+def test_a_run_has_one_file_and_the_atlas_that_is_asked_for(toy, tmp_path):
+    first, second = sorted(toy.rglob("*_timeseries.tsv"))[:2]
+    for path in (first, first.with_suffix(".json")):
+        shutil.copy(path, tmp_path / path.name.replace("atlas-toy", "atlas-other"))
+    [other] = tmp_path.glob("*.tsv")
+    for bold, cause in (
+        ([first, other], "are the same run"),
+        ([second, other], "another atlas than toy"),
+        ([other], "--atlas toy does not pick"),
+    ):
+        with pytest.raises(InputError, match=cause):
+            ExtractSeries(bold=bold, atlas="toy").run(cwd=str(tmp_path))
+
+
+@pytest.mark.parametrize("name", ["mask", "confounds", "events"])
+def test_files_in_another_order_than_their_runs_are_not_used(study, tmp_path, name):
+    files = {kind: paths[:2] for kind, paths in study[1].items()}
+    if name == "events":
+        files[name] = [tmp_path / f"sub-00{number}_events.tsv" for number in (1, 2)]
+    files[name].reverse()
+    interface = FitGlm(**files) if name == "events" else ExtractSeries(**files)
+    failures = interface.run(cwd=str(tmp_path)).outputs.failures
+    assert ["belongs to another run" in cause for cause in failures.values()] == [True, True]
+
+
+def test_a_model_keeps_the_dummy_scans_and_maps_come_with_the_sources(study, tmp_path, monkeypatch):
+    root, files = study
+    monkeypatch.chdir(tmp_path)
+    extract = ExtractSeries(**files, atlas=str(atlas_path(root)), dummy_scans=8, output_dir="out")
+    made = Node(extract, "extract", base_dir=tmp_path / "work").run().outputs
+    assert all(Path(path).is_relative_to(tmp_path / "out") for path in made.timeseries)
+    runs = [Path(path).name.split("_atlas")[0] for path in made.timeseries]
+    rows = pd.DataFrame({"run": runs, "target": table(root / "participants.tsv").group})
+    rows.to_csv("samples.csv")
+    options = {"preset": "quick", "folds": 2, "classifier": "connectome"}
+    model = TrainModel(timeseries=made.timeseries, samples="samples.csv", **options).run()
+    assert read_card(Path(model.outputs.model)).dummy_scans == 8
+    with pytest.raises(InputError, match="lacks the path of its atlas demo"):
+        init_dreamr_wf(model.outputs.model, "embedded")
+
+    for given, maps in (({}, 0), ({"sources": made.sources}, 1)):
+        ExplainSeries(timeseries=made.timeseries[:1], model=model.outputs.model, **given).run()
+        assert len(list(tmp_path.rglob("*boldmap.nii.gz"))) == maps
 
 
 def test_only_the_adapters_take_python_objects():

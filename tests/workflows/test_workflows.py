@@ -109,7 +109,9 @@ def test_a_table_of_samples_gives_the_label_and_the_familys_fold(toy, toy_out, t
     card, folds = read_card(toy_out / "model"), []
     for record in card.folds:
         samples = tmp_path / "samples.tsv"
-        samples.write_text(f"run\ttarget\tgroup\nsub-new_task-rest_run-01\tB\t{record.groups[0]}\n")
+        family = record.groups[0].swapcase()
+        assert family not in record.groups
+        samples.write_text(f"run\ttarget\tgroup\nsub-new_task-rest_run-01\tB\t{family}\n")
         workflow = init_dreamr_wf(toy_out / "model", tmp_path / f"out{record.fold}")
         workflow.inputs.inputnode.bold = next(tmp_path.glob("*_timeseries.tsv"))
         workflow.inputs.inputnode.samples = samples

@@ -1,5 +1,6 @@
 """Each level's settings, under the names of its options. The parser imports this module."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -84,3 +85,19 @@ class GlmSettings(Settings):
 
 def flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
+
+
+def absolute(text: str | Path) -> Path:
+    """Nodes run in folders of their own, so no path may stay relative."""
+    return Path(os.path.normpath(Path(text).expanduser().absolute()))
+
+
+def absolute_atlas(text: str) -> str:
+    return str(absolute(text)) if Path(text).is_file() else text
+
+
+def absolute_classifier(text: str) -> str:
+    source, colon, factory = text.rpartition(":")
+    if text.endswith(".pt2"):
+        return str(absolute(text))
+    return f"{absolute(source)}{colon}{factory}" if source.endswith(".py") else text
