@@ -1,5 +1,6 @@
 """The runs and the atlas that a workflow was given, as the file that its nodes share."""
 
+import json
 import uuid
 from collections.abc import Iterable
 from pathlib import Path
@@ -23,13 +24,14 @@ class Sources(Record):
 
     @classmethod
     def read(cls, path: Path | None) -> "Sources":
-        return cls.model_validate_json(path.read_bytes()) if path else cls()
+        return cls.model_validate(json.loads(path.read_bytes())) if path else cls()
 
     def write(self, folder: Path) -> Path:
         """The name is new each time, so Nipype never takes an earlier result for a node of it."""
         folder.mkdir(parents=True, exist_ok=True)
         path = folder / f"sources-{uuid.uuid4().hex}.json"
-        path.write_text(self.to_json(), encoding="utf-8")
+        # pydantic's own JSON refuses a path that is not UTF-8.
+        path.write_text(json.dumps(self.model_dump(), default=str), encoding="utf-8")
         return path
 
     def of(self, runs: Iterable[Run]) -> "Sources":

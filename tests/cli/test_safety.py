@@ -251,3 +251,9 @@ def test_a_worker_that_cannot_save_its_result_ends_the_job(tmp_path):
     workflow.connect(Unsaved(Merge(1), "step"), "out", identity("outputnode", "out"), "out")
     with pytest.raises(RuntimeError, match="half a result"):
         execute(workflow, settings, 2, "out")
+
+
+def test_a_folder_name_need_not_be_unicode(toy, tmp_path, dreamr):
+    bids = shutil.copytree(toy, tmp_path / os.fsdecode(b"caf\xe9"))
+    assert dreamr(bids, tmp_path / "out", "extract", "--participant-label", "05") == 0
+    assert (tmp_path / "out" / SERIES).is_file()
