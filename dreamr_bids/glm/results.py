@@ -7,7 +7,7 @@ from typing import Any
 import nibabel as nb
 import numpy as np
 
-from dreamr_bids.bayes.posterior import find_peaks
+from dreamr_bids.bayes.posterior import Effect, find_peaks
 from dreamr_bids.derivatives.glm import (
     BASELINE,
     SUMMARY,
@@ -57,8 +57,10 @@ def glm_outputs(result: FirstLevel, out_dir: Path) -> Iterator[Output]:
     baseline = Sidecar(description="The first run's mean signal, where the model was fitted.")
     yield from image_outputs(stem, BASELINE, voxels.images(voxels.baseline, "mean"), baseline)
 
+    summaries = []
     for contrast in model.contrasts:
         effect = result.fit.contrast(contrast.weights)
+        summaries.append(_summarise(result, contrast, effect))
         maps = {
             "effect": (effect.mean, f"The posterior mean, in {PERCENT}."),
             "sd": (effect.sd, f"The posterior standard deviation, in {PERCENT}."),
@@ -86,7 +88,7 @@ def glm_outputs(result: FirstLevel, out_dir: Path) -> Iterator[Output]:
         frames=sum(len(design.modelled(model.history)) for design in model.designs),
         trace=list(result.fit.trace),
         gains=list(result.fit.gains),
-        contrasts=[_summarise(result, contrast) for contrast in model.contrasts],
+        contrasts=summaries,
     )
     yield Output(summary_path(model, out_dir), None, summary)
 
@@ -126,9 +128,8 @@ def _describe_fit(result: FirstLevel) -> dict[str, Any]:
     }
 
 
-def _summarise(result: FirstLevel, contrast: GlmContrast) -> ContrastSummary:
-    size = result.options.threshold
-    effect, own = result.fit.contrast(contrast.weights), result.fit.unshrunk(contrast.weights)
+def _summarise(result: FirstLevel, contrast: GlmContrast, effect: Effect) -> ContrastSummary:
+    size, own = result.options.threshold, result.fit.unshrunk(contrast.weights)
     above, below = effect.above(size), effect.below(-size)
     peaks = [
         PeakSummary(

@@ -16,6 +16,7 @@ from dreamr_bids.signals.atlas import load_atlas
 from dreamr_bids.signals.regions import Atlas
 from dreamr_bids.steps.batch import Batch
 from dreamr_bids.steps.extract import extract_runs, find_series
+from dreamr_bids.steps.planning.settings import STATE
 
 
 class _ExtractSeriesInputSpec(BoldInputSpec):
@@ -48,7 +49,7 @@ class ExtractSeries(Step):
             sources = Sources(runs=runs, atlas=atlas)
         return {
             "timeseries": batch.files,
-            "sources": sources.write(self.folder if self.in_node else self.out_dir / ".work"),
+            "sources": sources.write(self.folder if self.in_node else self.out_dir / STATE),
             "failures": failures | batch.failures,
         }
 

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from dreamr_bids.glm.options import GlmOptions
 
+STATE = ".work"  # in the output folder
+
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
@@ -37,7 +39,7 @@ class Settings:
     @property
     def state_dir(self) -> Path:
         """Shared by every job that writes to this output folder."""
-        return self.output_dir / ".work"
+        return self.output_dir / STATE
 
     @property
     def scratch_dir(self) -> Path:
