@@ -1,7 +1,7 @@
 """The cohorts that the benchmarks run on, and their trained models."""
 
 import argparse
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,27 +11,33 @@ import torch
 from dreamr_bids.dataset.events import Event
 from dreamr_bids.demo.planted import CLASSES, plant
 from dreamr_bids.explain.explainer import Explainer, Explanation
+from dreamr_bids.explain.guidance import learn_guidance, spread_over
 from dreamr_bids.explain.problem import Method
+from dreamr_bids.explain.validation import Validation
 from dreamr_bids.models.cohort import Cohort
-from dreamr_bids.models.decoding.crossfit import CrossFit, cross_fit
-from dreamr_bids.models.decoding.prediction import predict
+from dreamr_bids.models.decoding.crossfit import CrossFit, leave_one_out
 from dreamr_bids.models.devices import choose_device
 from dreamr_bids.models.diffusion.prior import Prior, train_prior
+from dreamr_bids.models.features import standardise
+from dreamr_bids.models.guidance import Guidance
+from dreamr_bids.models.kinds import window_for
 from dreamr_bids.models.presets import PRESETS
 from dreamr_bids.models.targets import make_target
 from dreamr_bids.models.training.trainer import Trainer
 from dreamr_bids.signals.epochs import Resampled, default_window, epoch_frames
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data" / "cohorts"
-COHORTS = ("planted", "qtab", "song", "pain")
-FOLDS = 5
+COHORTS = ("planted", "abide", "qtab", "song", "pain")
+# The column that each predicts; song's task is in its scans' names, and pain's events in a table.
+COLUMNS = {"abide": "diagnosis", "qtab": "sex", "pain-sex": "sex"}
+COVARIATES = {"abide": ["site", "sex", "age", "mean_fd"], "qtab": ["age"]}
 
 
 def base_parser(description: str | None, seed: int = 1) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--cohorts", nargs="+", choices=COHORTS, default=COHORTS)
+    parser.add_argument("--cohorts", nargs="+", choices=(*COHORTS, "pain-sex"), default=COHORTS)
     parser.add_argument("--seed", type=int, default=seed, help="also makes the planted cohort")
-    parser.add_argument("--classifier", choices=("bolt", "connectome"), default="bolt")
+    parser.add_argument("--preset", choices=PRESETS, default="standard")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--cache", type=Path, help="keep trained networks in this folder")
     return parser
@@ -44,35 +50,42 @@ def available(names: list[str]) -> list[str]:
 
 
 def load_cohort(name: str, seed: int) -> Cohort:
-    """qtab by sex, song by task, pain by the trial type of each epoch, or a planted cohort."""
+    """As the command would see it: on the time scale of the longest TR, and in epochs for pain."""
     if name == "planted":
         planted = plant(seed=seed)
         values = [CLASSES[label] for label in planted.labels]
         return Cohort.of(list(torch.tensor(planted.scans)), values, make_target(name, CLASSES))
-    scans = {
-        key: np.float32(value) for key, value in np.load(DATA / name / "timeseries.npz").items()
-    }
-    people = pd.read_csv(DATA / name / "participants.tsv", sep="\t", index_col=0)
-    rows = []
+    folder = DATA / name.removesuffix("-sex")
+    people, trs = (
+        pd.read_csv(folder / f"{each}.tsv", sep="\t", index_col=0)
+        for each in ("participants", "scans")
+    )
+    tr, rows = trs["tr"].max(), []
     if name == "pain":
         events: dict[str, list[Event]] = {}
-        for row in pd.read_csv(DATA / name / "events.tsv", sep="\t").itertuples():
+        for row in pd.read_csv(folder / "events.tsv", sep="\t").itertuples():
             events.setdefault(row.scan, []).append(Event(row.onset, row.duration, row.trial_type))
-        tr = pd.read_csv(DATA / name / "scans.tsv", sep="\t")["tr"].max()
         window = default_window((event for own in events.values() for event in own), tr)
-    for key, scan in scans.items():
+    for key, stored in np.load(folder / "timeseries.npz").items():
         subject, task = key.split("_")[:2]
+        scan = standardise(torch.tensor(stored).float()).numpy()
+        run, person = Resampled(scan, trs["tr"][key], 0, tr), people.loc[subject]
         if name == "pain":
-            run, frames = Resampled(scan, tr, 0, tr), epoch_frames(window, tr)
+            frames = epoch_frames(window, tr)
             spans = ((run.epoch(e.onset, window, frames), e.label) for e in events[key])
-            rows += [(scan[span], label, subject) for span, label in spans if span]
-        elif name == "qtab":
-            rows.append((scan, people["sex"][subject], people["family_id"][subject]))
+            rows += [(scan[span], label, person) for span, label in spans if span]
         else:
-            rows.append((scan, task.removeprefix("task-"), subject))
-    samples, labels, groups = zip(*rows, strict=True)
+            label = person[COLUMNS[name]] if name in COLUMNS else task.removeprefix("task-")
+            rows.append((run.values, label, person))
+    series, labels, persons = zip(*rows, strict=True)
+    groups = [person.get("family_id", person.name) for person in persons]
     target = make_target(name, sorted(set(labels)))
-    return Cohort.of(list(map(torch.tensor, samples)), labels, target, groups, name == "pain")
+    cohort = Cohort.of(list(map(torch.tensor, series)), labels, target, groups, name == "pain")
+    samples = [
+        replace(sample, covariates=person[COVARIATES.get(name, [])].to_dict())
+        for sample, person in zip(cohort.samples, persons, strict=True)
+    ]
+    return replace(cohort, samples=samples, window=window_for(tr))
 
 
 def trainer_for(name: str, options: argparse.Namespace) -> Trainer:
@@ -90,40 +103,36 @@ class Study:
     cohort: Cohort
     fit: CrossFit
     prior: Prior
+    guidance: Guidance
     trainer: Trainer
 
     @classmethod
     def train(cls, name: str, options: argparse.Namespace) -> "Study":
         cohort, trainer = load_cohort(name, options.seed), trainer_for(name, options)
-        preset = PRESETS["standard"]
-        fit = cross_fit(cohort, options.classifier, preset, FOLDS, trainer)
-        prior = train_prior(cohort.series, cohort.groups, cohort.epochs, preset, trainer)
-        return cls(name, cohort, fit, prior, trainer)
+        fit, preset = leave_one_out(cohort, trainer.device), PRESETS[options.preset]
+        prior = train_prior(
+            cohort.series, cohort.groups, cohort.epochs, preset, trainer, cohort.window
+        )
+        return cls(name, cohort, fit, prior, learn_guidance(fit, trainer.device), trainer)
 
-    def held_out(self, fold: int) -> torch.Tensor:
-        return torch.tensor([self.fit.fold_of[group] == fold for group in self.cohort.groups])
+    def validation(self, first_split: int) -> Validation:
+        """Its t-maps are adjusted for the cohort's `COVARIATES`."""
+        table = pd.DataFrame([each.covariates for each in self.cohort.samples])
+        table = (
+            pd.get_dummies(table.fillna(table.median(numeric_only=True))) if table.size else table
+        )
+        covariates = torch.tensor(table.to_numpy(np.float32)).view(
+            len(self.cohort.samples), table.shape[1]
+        )
+        return Validation(self.cohort, self.prior, covariates, first_split=first_split)
 
-    def some_training(self, fold: int, count: int) -> torch.Tensor:
-        """About `count` of a fold's training samples, spread over the cohort."""
-        rows = (~self.held_out(fold)).nonzero().flatten()
-        order = torch.randperm(len(rows), generator=torch.Generator().manual_seed(fold))
-        return torch.isin(torch.arange(len(self.cohort.labels)), rows[order[:count]])
-
-    def explainer(self, fold: int) -> Explainer:
-        parts = self.fit.folds[fold]
-        return Explainer(parts.classifier, self.prior, self.cohort.target, parts.typical)
-
-    def explain(
-        self, explainer: Explainer, chosen: torch.Tensor, method: str | Method, seed: int = 0
-    ) -> list[Explanation]:
-        """Explain the chosen samples towards every class but the predicted one."""
-        rows = chosen.nonzero().flatten().tolist()
-        samples = self.cohort.subset(chosen).series
-        predicted = predict(explainer.classifier, samples, self.trainer.device).argmax(1)
-        work = [
-            (sample, target, str(row))
-            for sample, row, now in zip(samples, rows, predicted, strict=True)
-            for target in range(self.cohort.target.width)
-            if target != now
-        ]
-        return explainer.explain(*zip(*work, strict=True), method, seed)
+    def explain(self, count: int, method: str | Method) -> list[Explanation]:
+        """Explain some samples, spread over the cohort, towards their second most likely class."""
+        made = []
+        for row in spread_over(len(self.cohort.series), count):
+            parts = self.prior, self.cohort.target, self.guidance
+            target = int(self.fit.outputs[row].topk(2).indices[1])
+            made += Explainer(self.fit.classifier_of(row), *parts).explain(
+                [self.cohort.series[row]], [target], [str(row)], method
+            )
+        return made

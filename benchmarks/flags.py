@@ -62,7 +62,7 @@ def shuffled_qtab(runs: int) -> None:
     """The evidence alone, as if the classifier always passed, under real correlated noise."""
     cohort = load_cohort("qtab", 0)
     count = cohort.series[0].shape[1]
-    features = Features(Atlas("", tuple(map(str, range(count))), tuple(range(count))), False)
+    features = Features(Atlas("", tuple(map(str, range(count))), tuple(range(count))), False, 2.4)
     vectors = np.array([features.of(x.numpy(), ~x.numpy().any(0)) for x in cohort.series])
     families = [
         np.flatnonzero(np.array(cohort.groups) == name) for name in sorted(set(cohort.groups))
@@ -84,7 +84,7 @@ def shuffled_qtab(runs: int) -> None:
         counts.append(
             sum(
                 int((np.maximum(*sign_probabilities(z[at])) >= FLAGGED).sum())
-                for at in (features.regions, features.edges)
+                for at in (features.regions, features.main)
             )
         )
     print(

@@ -1,9 +1,16 @@
 """How often the 95% interval of the balanced accuracy misses the truth, in simulation."""
 
+from dataclasses import replace
+
 import numpy as np
+import torch
 from tables import print_table
 
+from dreamr_bids.demo.planted import CLASSES, plant
+from dreamr_bids.models.cohort import Cohort
+from dreamr_bids.models.decoding.stacked import Design, Readout, describe
 from dreamr_bids.models.scores import balanced_accuracy
+from dreamr_bids.models.targets import make_target
 
 COHORTS = 400
 # Classes, participants, and each one's samples of every class; 0 gives each participant one class.
@@ -35,6 +42,23 @@ def false_passes(sizes: tuple[int, ...]) -> str:
     return f"{np.mean(passed):.1%}"
 
 
+def cross_validated_passes(participants: int, shuffles: int = 200) -> dict[str, object]:
+    """The share of label shuffles in which the default classifier passes as above chance."""
+    simulated = plant(participants, regions=24, frames=80, effect=0)
+    values = [CLASSES[label] for label in simulated.labels]
+    cohort = Cohort.of(list(torch.tensor(simulated.scans)), values, make_target("", CLASSES))
+    design, scores = Design.of(cohort, describe(cohort), Readout.of(cohort)), []
+    for turn in range(shuffles):
+        own = replace(design, cohort=cohort.shuffled(turn))
+        scores.append(own.cohort.score(own.outputs(own.left_out(), own.groups).argmax(1)))
+    return {
+        "participants": participants,
+        "mean accuracy": np.mean([each.balanced for each in scores]),
+        "plain interval": np.mean([each.above_chance for each in scores]),
+        "widened": np.mean([each.cross_validated().above_chance for each in scores]),
+    }
+
+
 def main() -> None:
     rows = []
     for design in DESIGNS:
@@ -43,6 +67,7 @@ def main() -> None:
         rows.append(row | {name: misses(*design, truth) for name, truth in truths.items()})
     print_table(rows)
     print_table([{"sizes": str(each), "above chance": false_passes(each)} for each in UNEQUAL])
+    print_table([cross_validated_passes(participants) for participants in (24, 60, 150)])
 
 
 if __name__ == "__main__":

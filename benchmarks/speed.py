@@ -19,8 +19,11 @@ from dreamr_bids.models.decoding.bolt import Bolt
 from dreamr_bids.models.decoding.prediction import predict
 from dreamr_bids.models.devices import choose_device
 from dreamr_bids.models.diffusion.denoiser import Remainder
+from dreamr_bids.models.diffusion.people import People
 from dreamr_bids.models.diffusion.prior import Prior
 from dreamr_bids.models.features import standardise
+from dreamr_bids.models.guidance import COHORT, CONNECTIVITY, Guidance
+from dreamr_bids.models.kinds import SHORTEST_WINDOW
 from dreamr_bids.models.presets import PRESETS
 from dreamr_bids.models.targets import make_target
 
@@ -60,7 +63,9 @@ def paper_sizes(device: torch.device) -> dict[tuple[str, float, float], Callable
     prior = prior_with_networks(scan, "paper", device)
     frozen = Bolt(400, 2, False, preset).to(device).eval().requires_grad_(False)
     scan, target = scan.to(device), torch.ones(1, dtype=torch.long, device=device)
-    problem = Problem(scan, target, torch.randn_like(scan), frozen, prior, TARGET)
+    problem = Problem(
+        scan, target, torch.randn_like(scan), frozen, prior, TARGET, Guidance((3.0, 3.0))
+    )
     learner, batch = Bolt(400, 2, False, preset).to(device), torch.randn(16, 128, 400).to(device)
     optimiser = torch.optim.AdamW(learner.parameters(), fused=True)
 
@@ -87,10 +92,10 @@ def default_counterfactual(regions: int, frames: int, device: torch.device) -> f
     scans = torch.tensor(training.scans)
     options = {"device": str(device), "progress": False}
     classifier = fit_classifier(scans, training.labels, **options)
-    typical = TARGET.typical_margins(predict(classifier, list(scans), device))
-    explainer = Explainer(
-        classifier, prior_with_networks(scans, "standard", device), TARGET, typical
-    )
+    prior = prior_with_networks(scans, "standard", device)
+    prior.people = People.fit(list(scans), SHORTEST_WINDOW).to(device)
+    guidance = Guidance((3.0, 3.0), {CONNECTIVITY: 1.0}, {CONNECTIVITY: COHORT})
+    explainer = Explainer(classifier, prior, TARGET, guidance)
     longer = torch.tensor(plant(40 + count, regions, max(frames, 40), effect=0.25).scans[40:])
     held_out = list(standardise(longer[:, :frames]))
     targets = predict(classifier, held_out, device).argmin(1).tolist()

@@ -1,10 +1,10 @@
-"""Try four settings of each method on training samples alone, and name the best.
+"""Try four settings of each comparison method, on splits that the comparison does not use.
 
-The samples come from the first fold's training set, and are judged by a judge fitted to the rest
-of that set. A setting's score is its transfer minus 2.5 times its proximity, averaged over the
-cohorts: the whole budget of 0.04 costs as much as a tenth of the transfer. `paper` is as published.
+A setting's score is its replication plus its transfer, minus 2.5 times its proximity, averaged over
+the cohorts. `dreamr` has four settings too, its smoothings, and `paper` is as published.
 """
 
+from collections import defaultdict
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -13,49 +13,38 @@ from cohorts import Study, available, base_parser
 from tables import print_table
 
 from dreamr_bids.explain.explainer import find_method
-from dreamr_bids.explain.metrics import Summary, result_of
-from dreamr_bids.models.decoding.judge import Judge
 
 PULLS = [{"start": start, "pull": pull} for start, pull in product((64, 128), (0.3, 1.5))]
 STEPS = [{"steps": steps} for steps in (1, 2, 4, 8)]
 GRIDS = {
-    "dreamr": [{"colouring": power} for power in (0.625, 0.75, 0.875, 1)],
     "dime": PULLS,
     "dvce": PULLS,
     "diffscm": [{"start": start} for start in (128, 256, 512, 768)],
     "latentshift": STEPS,
     "gradient": STEPS,
 }
-EXPLANATIONS = 20
+WEIGHTS = {"replication": 1, "transfer": 1, "proximity": -2.5}
 
 
 def main() -> None:
     parser = base_parser(__doc__)
-    parser.set_defaults(cohorts=["planted", "qtab", "song"])
+    parser.set_defaults(cohorts=["planted", "abide"])
     parser.add_argument("--methods", nargs="+", choices=GRIDS, default=list(GRIDS))
     options = parser.parse_args()
-    trials = []
-    for name in available(options.cohorts):
-        study = Study.train(name, options)
-        chosen = study.some_training(0, EXPLANATIONS // (study.cohort.target.width - 1))
-        rest = study.cohort.subset(~study.held_out(0) & ~chosen)
-        trials.append((study, chosen, Judge.fit(rest)))
-
+    methods, names = {}, available(options.cohorts)
     for name in options.methods:
-        method, rows = find_method(name), []
         for setting in GRIDS[name]:
-            tuned = replace(method, generate=partial(method.generate, **setting))
-            row, scores = {"method": name, "setting": setting}, []
-            for study, chosen, judge in trials:
-                made = study.explain(study.explainer(0), chosen, tuned)
-                tally = Summary.of(result_of(each, judge) for each in made)
-                row[study.name] = (
-                    f"{tally.flip_rate:.2f}, {tally.transfer:.2f}, {tally.proximity:.3f}"
-                )
-                scores.append(tally.transfer - 2.5 * tally.proximity)
-            rows.append(row | {"score": sum(scores) / len(scores)})
-        print("Flip rate, transfer and proximity; the best setting first.\n")
-        print_table(sorted(rows, key=lambda row: -row["score"]))
+            generate = partial(find_method(name).generate, **setting)
+            methods[f"{name} {setting}"] = replace(find_method(name), generate=generate)
+
+    rows = {label: defaultdict(float, {"setting": label}) for label in methods}
+    for name in names:
+        study = Study.train(name, options)
+        for each in study.validation(0).run(methods, study.trainer, rounds=2, samples=10):
+            if each.of in rows and each.metric in WEIGHTS:
+                rows[each.of][f"{name} {each.metric}"] = each.value
+                rows[each.of]["score"] += WEIGHTS[each.metric] * each.value / len(names)
+    print_table(list(rows.values()))
 
 
 if __name__ == "__main__":

@@ -9,15 +9,16 @@ from torch import Tensor, nn
 
 from dreamr_bids.errors import InputError
 from dreamr_bids.explain.explainer import Explainer, Explanation
+from dreamr_bids.explain.guidance import kind_shares
 from dreamr_bids.models.cohort import Cohort
-from dreamr_bids.models.decoding.crossfit import BUILT_IN
 from dreamr_bids.models.decoding.crossfit import fit_classifier as _fit_classifier
 from dreamr_bids.models.decoding.external import check_classifier
 from dreamr_bids.models.decoding.prediction import predict
 from dreamr_bids.models.devices import choose_device
 from dreamr_bids.models.diffusion.prior import Prior, train_prior
 from dreamr_bids.models.features import standardise
-from dreamr_bids.models.presets import PRESETS, Preset
+from dreamr_bids.models.guidance import BUDGET, COHORT, SMOOTHINGS, Guidance
+from dreamr_bids.models.presets import CLASSIFIERS, PRESETS, Preset, default_classifier
 from dreamr_bids.models.targets import Target, make_target
 from dreamr_bids.models.training.trainer import Trainer
 
@@ -59,24 +60,34 @@ def fit_classifier(
     scans: Scans,
     labels: Sequence[Any],
     *,
-    kind: str = "bolt",
+    kind: str | None = None,
+    groups: Sequence[Any] | None = None,
     epochs: bool = False,
     preset: str = "standard",
     seed: int = 0,
     device: str = "auto",
     progress: bool = True,
 ) -> nn.Module:
-    """Fit `bolt` or `connectome` to all the scans given, so keep those to explain out of them.
+    """Fit a classifier to all the scans given, so keep those to explain out of them.
 
     Its logits are in the order of the sorted labels.
+
+    Parameters
+    ----------
+    kind
+        `stacked`, `bolt` or `connectome`. By default the first, or `bolt` with the `paper` preset.
+    groups
+        The participant or family of each scan. `stacked` is tuned and calibrated on other groups.
     """
     samples, classes = _samples(scans, epochs), sorted(set(values := _plain(labels)))
     if len(values) != len(samples) or len(classes) < 2:
         raise InputError("A classifier needs one label per scan, and at least two classes.")
-    if kind not in BUILT_IN:
-        raise InputError(f"There is no classifier {kind!r}; choose from {', '.join(BUILT_IN)}.")
+    if groups is not None and (len(groups) != len(samples) or len(set(_plain(groups))) < 2):
+        raise InputError("A classifier needs one group per scan, and at least two groups.")
+    if (kind := kind or default_classifier(preset)) not in CLASSIFIERS:
+        raise InputError(f"There is no classifier {kind!r}; choose from {', '.join(CLASSIFIERS)}.")
     positions = [str(classes.index(label)) for label in values]
-    cohort = Cohort.of(samples, positions, _numbered_classes(len(classes)), epochs=epochs)
+    cohort = Cohort.of(samples, positions, _numbered_classes(len(classes)), groups, epochs)
     trainer = Trainer(seed, choose_device(device), progress=progress)
     return _fit_classifier(kind, cohort, _preset(preset), trainer, "classifier")
 
@@ -88,6 +99,7 @@ def explain(
     *,
     targets: int | Sequence[int] | None = None,
     reference: Scans | None = None,
+    smoothing: str = COHORT,
     method: str = "dreamr",
     seed: int = 0,
     batch_size: int | None = None,
@@ -102,9 +114,16 @@ def explain(
         The position of the class to reach, for all scans or for each. By default it is each
         scan's second most probable class.
     reference
-        Real scans, such as the training set. A counterfactual stops once the classifier is as
-        sure of it as of the clear cases among these. Without them it spends the whole budget.
+        Real scans, such as the training set. They show which kinds of difference the classifier
+        uses, and how sure it gets. Without them a counterfactual follows the prior's first level
+        alone, and spends a fixed budget.
+    smoothing
+        `focal`, `cohort`, `smooth` or `smoothest`. The command learns it, which takes labels.
     """
+    if smoothing not in SMOOTHINGS:
+        raise InputError(
+            f"There is no smoothing {smoothing!r}; choose from {', '.join(SMOOTHINGS)}."
+        )
     device = prior.gaussian.basis.device
     samples = _samples(scans, prior.epochs, prior.regions)
     check_classifier(classifier, map(len, samples), prior.regions, None, device)
@@ -117,13 +136,15 @@ def explain(
             f"targets must be one class position from 0 to {logits.shape[1] - 1}, or one per scan."
         )
     target = _numbered_classes(logits.shape[1])
-    typical = torch.full(logits.shape[1:], torch.inf)
+    guidance = Guidance((torch.inf,) * target.width, budget=BUDGET)
     if reference is not None:
         real = _samples(reference, prior.epochs, prior.regions)
-        typical = target.typical_margins(predict(classifier, real, device))
+        margins = target.typical_margins(predict(classifier, real, device)).tolist()
+        shares = {} if prior.epochs else kind_shares(real, lambda row: classifier, device)
+        guidance = Guidance(tuple(margins), shares, dict.fromkeys(shares, smoothing))
     names = [hashlib.sha256(sample.numpy().tobytes()).hexdigest() for sample in samples]
     each = wanted.long().expand(len(samples)).tolist()
-    return Explainer(classifier, prior, target, typical).explain(
+    return Explainer(classifier, prior, target, guidance).explain(
         samples, each, names, method, seed, batch_size
     )
 

@@ -107,7 +107,7 @@ def assert_same_explanations():
 
 @pytest.fixture(scope="session")
 def fitted(planted):
-    """Scans, a BolT and priors that were trained on them."""
+    """Scans, a classifier and priors that were trained on them."""
     import torch
 
     from dreamr_bids.arrays import fit_classifier, fit_prior

@@ -1,6 +1,5 @@
 """What the command prints about its results."""
 
-import math
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -32,6 +31,8 @@ def print_accuracy(card: Card, where: str = "") -> None:
         print(
             "This is not clearly above chance, so its explanations say nothing about the classes."
         )
+    elif card.guidance and card.guidance.shares:
+        print(f"The decision rests on {card.guidance.describe()}.")
 
 
 def print_explanations(counterfactuals: Iterable[Path], methods: Sequence[str]) -> None:
@@ -41,11 +42,9 @@ def print_explanations(counterfactuals: Iterable[Path], methods: Sequence[str]) 
     stored = read_explanations(counterfactuals)
     for method in methods:
         summary = Summary.of(r for e in stored if e.sidecar.method == method for r in e.results)
-        transfer = "n/a" if math.isnan(summary.transfer) else f"{summary.transfer:.2f}"
         print(
             f"{method}: {summary.count} explained, flip rate {summary.flip_rate:.2f}, proximity "
-            f"{summary.proximity:.3f}, transfer {transfer} (no evidence: the judge shares the "
-            "classifier's training scans)."
+            f"{summary.proximity:.3f}."
             if summary.count
             else f"{method}: nothing to explain."
         )
@@ -57,6 +56,10 @@ def print_group(path: Path, predict: str) -> None:
     summary = read_group(path)
     if not summary.trusted:
         print("The classifier is not known to be above chance, so nothing is flagged.")
+    for metric in ("accuracy", "replication", "transfer"):
+        rows = [row for row in summary.validation if row.metric == metric and row.value is not None]
+        if rows:
+            print(f"{metric.capitalize()} in other people: {'; '.join(map(str, rows))}.")
     for check in summary.checks:
         if check.predicts:
             print(f"Beware: {check.name} alone predicts {predict}.")

@@ -147,11 +147,17 @@ def _add_model_options(group: argparse._ArgumentGroup) -> None:
         metavar="COLUMN",
         help="keep these groups in one fold (default: family_id if present, else the participant)",
     )
-    add("--folds", type=at_least(2), metavar="N", help="folds of cross-fitting (default: 5)")
+    add(
+        "--folds",
+        type=at_least(2),
+        metavar="N",
+        help="folds of cross-fitting (default: 5); stacked leaves out one group at a time",
+    )
     add(
         "--classifier",
         type=absolute_classifier,
-        help="bolt (default), connectome, or your own: module:factory, file.py:factory or file.pt2",
+        help="stacked (default), bolt (default with --preset paper), connectome, or your own: "
+        "module:factory, file.py:factory or file.pt2",
     )
     add("--preset", choices=PRESETS, help="the networks' sizes (default: standard)")
     add("--model", type=absolute, metavar="FOLDER", help="a trained model (default: OUT_DIR/model)")

@@ -8,7 +8,12 @@ import numpy as np
 
 from dreamr_bids.dataset.files import reading
 from dreamr_bids.dataset.samples import participant_of
-from dreamr_bids.derivatives.explanations import COUNTERFACTUAL, CounterfactualSidecar, SampleResult
+from dreamr_bids.derivatives.explanations import (
+    COUNTERFACTUAL,
+    ChangeSidecar,
+    CounterfactualSidecar,
+    SampleResult,
+)
 from dreamr_bids.derivatives.names import figures_folder, run_of, sidecar_path
 from dreamr_bids.derivatives.samples import SampledRun
 from dreamr_bids.derivatives.store import is_intact, read_sidecar
@@ -41,20 +46,20 @@ class StoredExplanation:
 
     @property
     def results(self) -> list[Result]:
-        return [
-            Result.of(
-                each.flipped,
-                (each.judge_before, each.judge_after),
-                self.sidecar.target_class,
-                proximity=each.proximity,
-                sparsity=each.sparsity,
-            )
-            for each in self.samples
-        ]
+        return [Result(each.flipped, each.proximity, each.sparsity) for each in self.samples]
 
     def read(self, desc: str, suffix: str = "timeseries") -> np.ndarray:
         with reading(path := self._table(desc, suffix)):
             return read_matrix(path)
+
+    def describe(self, desc: str, suffix: str) -> ChangeSidecar | None:
+        """The sidecar of one of its tables, if it has that table."""
+        name = f"{self.stem}_desc-{desc}_{suffix}.tsv"
+        return (
+            read_sidecar(self.path.with_name(name), ChangeSidecar)
+            if name in self.sidecar.files
+            else None
+        )
 
     def changes(self, frames: int, regions: int) -> np.ndarray:
         """(samples, time, regions), for a run of that size."""

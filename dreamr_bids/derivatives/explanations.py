@@ -27,14 +27,30 @@ from dreamr_bids.derivatives.store import (
 from dreamr_bids.derivatives.tables import format_matrix
 from dreamr_bids.explain.explainer import Explanation, regional_change
 from dreamr_bids.explain.metrics import distances
+from dreamr_bids.explain.reliability import Consensus, own_part
 from dreamr_bids.models.card import Card
-from dreamr_bids.models.decoding.judge import Judge
-from dreamr_bids.records import Record
+from dreamr_bids.models.guidance import ACTIVITY, LAG, SPECTRUM, VARIABILITY
+from dreamr_bids.models.kinds import band_centres, window_for
+from dreamr_bids.records import Number, Record
 from dreamr_bids.signals.images import Images
 
 SD = "standard deviations of the regional signal"
 COUNTERFACTUAL = "desc-counterfactual_timeseries.tsv"
 MAP = "desc-explanation_boldmap"
+# For each kind of change in time: how its file's name ends, its units, and what it measures.
+IN_TIME = {
+    LAG: (
+        "lagdiff_relmat",
+        "correlation",
+        "how far the row's region leads the column's by a frame",
+    ),
+    SPECTRUM: ("spectrumdiff_spectrum", "share of variance", "the power in each of Frequencies"),
+    VARIABILITY: ("variabilitydiff_relmat", "correlation", "the SD of FC over sliding windows"),
+}
+AVERAGED = (  # over a run's epochs
+    *("probability_before", "probability_after", "proximity"),
+    *("member_votes", "member_correlation", "own_share"),
+)
 
 
 class ChangeSidecar(Sidecar):
@@ -50,6 +66,9 @@ class ChangeSidecar(Sidecar):
     epoch_window: Window | None = None
     frames_per_epoch: int | None = None
     onsets: list[float] | None = None
+    frequencies: list[float] | None = None  # Hz: the centre of each row's band
+    window_frames: int | None = None
+    kind: str | None = None
 
 
 class SampleResult(Record):
@@ -65,7 +84,10 @@ class SampleResult(Record):
     # A run's epochs have no common value of the rest.
     class_probabilities_before: dict[str, float] | None = None
     class_probabilities_after: dict[str, float] | None = None
-    judge_before: str | None = None
+    member_votes: float | None = None
+    member_correlation: Number | None = None
+    own_share: float | None = None
+    judge_before: str | None = None  # these two are in the sidecars of release 0.1.0 alone
     judge_after: str | None = None
     scale: float | None = None
     sparsity: float = math.nan
@@ -77,7 +99,8 @@ class CounterfactualSidecar(Provenance, SampleResult, ChangeSidecar):
     repetition_time: float
     start_time: float
     epochs: list[SampleResult] | None = None
-    fold: int
+    fold: int | None
+    kind_shares: dict[str, float] | None = None
     seed: int
     predict: str
     atlas: str
@@ -94,7 +117,7 @@ class Question:
     direction: str
     method: str
     card: Card
-    fold: int
+    fold: int | None
     seed: int
     labels: str  # the run's digest in the table of samples
 
@@ -123,15 +146,25 @@ class Question:
         return found is not None and (not painted or any(MAP in name for name in found.files))
 
 
+@dataclass(frozen=True, eq=False)
+class Answers:
+    """For each of a question's rows."""
+
+    explanations: Sequence[Explanation]
+    consensus: Sequence[Consensus | None]
+    common: torch.Tensor | None  # the cohort's mean changes, if they are this method's
+
+
 def explanation_outputs(
     question: Question,
-    answers: Sequence[Explanation],
-    judge: Judge,
+    given: Answers,
     paint: Callable[[np.ndarray], Images],
     out_dir: Path,
 ) -> list[Output]:
     """The files for a whole scan, or for all the epochs of a run that have one direction."""
     sampled, series, card = question.sampled, question.sampled.series, question.card
+    answers, window = given.explanations, window_for(card.repetition_time)
+    shares = card.guidance.shares if card.guidance else {}
     samples = [sampled.samples[row] for row in question.rows]
     predicted = [question.predicted[row] for row in question.rows]
     changes = [each.difference.numpy() for each in answers]
@@ -177,17 +210,47 @@ def explanation_outputs(
                 repetition_time=sampled.resampled.tr,
             )
         )
+    leading, owns = (card.guidance and card.guidance.leading) or ACTIVITY, []
+    if given.common is not None:
+        owns = [own_part(each.change_in(leading, window), given.common.cpu()) for each in answers]
+    if not whole.epoch:  # these are on the model's time scale, so that they compare between sites
+        scale = {"repetition_time": sampled.resampled.tr}
+        more: dict[str, dict[str, Any]] = {
+            LAG: scale,
+            SPECTRUM: {"frequencies": band_centres(sampled.resampled.tr)},
+            VARIABILITY: scale | {"window_frames": window},
+        }
+        for kind, (ending, units, what) in IN_TIME.items():
+            values = answers[0].change_in(kind, window).numpy()
+            outputs.append(
+                table(ending, values, f"The change in {what}.", units=units, **more[kind])
+            )
+        for own, _ in owns:
+            ending, units, _ = IN_TIME.get(leading, ("_relmat", "correlation", ""))
+            outputs.append(
+                table(
+                    f"individual_{ending.partition('_')[2]}",
+                    own.numpy(),
+                    "The change in Kind, less the multiple of the cohort's that fits it best.",
+                    kind=leading,
+                    units=units,
+                    **more.get(leading, {}),
+                )
+            )
     outputs += image_outputs(
         run_stem(out_dir, series.run),
         f"{question.entities}_{MAP}",
         paint(regional),
         ChangeSidecar(description=about, **common),
     )
-    results = [_result(*each, judge) for each in zip(samples, predicted, answers, strict=True)]
+    own_shares = [owns[n][1] if owns else None for n in range(len(answers))]
+    rows = zip(samples, predicted, answers, given.consensus, own_shares, strict=True)
+    results = [_result(*each, card.target.directions) for each in rows]
     sidecar = CounterfactualSidecar(
         description="The series, changed so that the classifier assigns it to the target class.",
         **common | timing | (_pooled(results) if whole.epoch else _given(results[0])),
         fold=question.fold,
+        kind_shares=shares or None,
         seed=question.seed,
         predict=card.predict,
         atlas=card.atlas.label,
@@ -199,10 +262,17 @@ def explanation_outputs(
     return [*outputs, Output(question.path(out_dir), text, sidecar)]
 
 
-def _result(sample: Sample, predicted: Value, answer: Explanation, judge: Judge) -> SampleResult:
-    names = judge.target.directions
-    before, after = judge.verdicts(answer.original, answer.counterfactual, answer.target)
-    epoch: dict[str, Any] = {"onset": sample.onset} if answer.epoch else {}
+def _result(
+    sample: Sample,
+    predicted: Value,
+    answer: Explanation,
+    members: Consensus | None,
+    own_share: float | None,
+    names: Sequence[str],
+) -> SampleResult:
+    more: dict[str, Any] = distances(answer)
+    if answer.epoch:
+        more["onset"] = sample.onset
     return SampleResult(
         true_class=sample.target,
         predicted_class=predicted,
@@ -211,10 +281,11 @@ def _result(sample: Sample, predicted: Value, answer: Explanation, judge: Judge)
         probability_after=float(answer.after[answer.target]),
         class_probabilities_before=dict(zip(names, answer.before.tolist(), strict=True)),
         class_probabilities_after=dict(zip(names, answer.after.tolist(), strict=True)),
-        judge_before=names[before],
-        judge_after=names[after],
+        member_votes=members.votes if members else None,
+        member_correlation=members.correlation if members else None,
+        own_share=own_share,
         scale=answer.scale,
-        **epoch | distances(answer),
+        **more,
     )
 
 
@@ -228,6 +299,7 @@ def _pooled(epochs: list[SampleResult]) -> dict[str, Any]:
     for name in ("true_class", "predicted_class"):
         values = {getattr(each, name) for each in epochs}
         pooled[name] = values.pop() if len(values) == 1 else None
-    for name in ("probability_before", "probability_after", "proximity"):
-        pooled[name] = fmean(getattr(each, name) for each in epochs)
+    for name in AVERAGED:
+        known = [value for each in epochs if (value := getattr(each, name)) is not None]
+        pooled[name] = fmean(known) if known else None
     return pooled

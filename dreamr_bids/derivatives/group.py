@@ -1,7 +1,7 @@
 """The results of the group level, and their files in `group/`."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,8 @@ from dreamr_bids.derivatives.store import Output, Sidecar, image_outputs, read_s
 from dreamr_bids.derivatives.tables import format_matrix, format_table, read_frame
 from dreamr_bids.errors import InputError
 from dreamr_bids.models.card import Card
-from dreamr_bids.models.scores import Accuracy
+from dreamr_bids.models.guidance import CONNECTIVITY, KINDS, LAG, SPECTRUM, VARIABILITY
+from dreamr_bids.models.scores import Accuracy, Measured
 from dreamr_bids.models.targets import Contrast
 from dreamr_bids.records import Number, Record
 from dreamr_bids.signals.regions import Atlas, paint
@@ -27,7 +28,7 @@ MEANINGS = {
     "effect": "The mean change that turns the first class into the second, over both directions.",
     "sd": "Its posterior deviation over participants, given the classifiers. It is no evidence.",
     "probability": "That the effect has its sign and real scans differ in the same direction; "
-    "n/a if the classifier is not above chance.",
+    "n/a if the classifier is not above chance, or does not use this kind of feature.",
     "flagged": f"Whether the probability is at least {FLAGGED}.",
     "to_first": "The mean change of scans that were turned into the first class.",
     "to_second": "The mean change of scans that were turned into the second class.",
@@ -35,7 +36,18 @@ MEANINGS = {
     "real_sd": "Its standard error.",
     "rms": "The root-mean-square change of the region's signal, in standard deviations.",
     "glm": "The second class minus the first in a GLM, in standard deviations of the signal.",
+    "kind": "The kind of difference in which the region is flagged.",
+    "mean": "The change in the region's mean connectivity with all others, in Fisher's z.",
+    **{kind: f"The root mean square of the region's effects in {kind}." for kind in KINDS},
 }
+OF_A_SCANS_REGION = {
+    "effect": "The root mean square of the effects of its features, in the leading kind.",
+    "probability": "The highest among its features, and its mean connectivity.",
+}
+UNITS = {"lags": "correlation", "spectra": "share of variance", "variability": "correlation"}
+# The table that lists each kind of difference between scans.
+TABLES = {CONNECTIVITY: "edges", LAG: "lags", SPECTRUM: "spectra", VARIABILITY: "variability"}
+KIND_OF = {table: kind for kind, table in TABLES.items()}
 
 
 class GroupSidecar(Sidecar):
@@ -64,21 +76,14 @@ class Check(Record):
         return self.accuracy is not None and self.accuracy.above_chance
 
 
-class Agreement(Record):
-    """The correlations of a map; see the manual's group page."""
-
-    agreement: Number
-    fold_agreement: Number
-    consistency: Number
-
-
-class MapSummary(Agreement):
+class MapSummary(Record):
     """A method's map of a contrast."""
 
     method: str
     contrast: Contrast
     kinds: tuple[str, ...]  # of feature, each with a table
     units: tuple[int, int]  # behind the changes into the first and into the second side
+    agreement: Number  # with the real difference in the same cohort
     glm_agreement: Number | None
 
     @property
@@ -86,27 +91,34 @@ class MapSummary(Agreement):
         return f"method-{self.method}_contrast-{self.contrast.label}"
 
 
-class MethodSummary(Agreement):
+class MethodSummary(Record):
     method: str
     count: int
     flip_rate: Number
     transfer: Number
     proximity: Number
     sparsity: Number
+    agreement: Number
+    replication: Number
 
 
 class GroupSummary(GroupSidecar):
     """All that the report says, beside the maps' tables."""
 
     units: str  # of the effects
+    leading: str  # the table of the kind that carries most of the decision
     accuracy: Accuracy | None  # on this cohort; None where its labels cannot tell
     checks: list[Check]
     methods: list[MethodSummary]
+    validation: list[Measured]  # empty for a cohort too small to halve
     maps: list[MapSummary]
     participants: int  # who have an explanation
     directions: list[str]  # that were explained
     at_target: int  # runs that lie in the only direction already, and so have no explanation
     left_out: dict[str, str]
+
+    def units_of(self, table: str) -> str:
+        return UNITS.get(self.leading if table == "regions" else table, self.units)
 
     @property
     def trusted(self) -> bool:
@@ -148,6 +160,16 @@ def read_map(summary: MapSummary, folder: Path) -> CohortMap:
     return CohortMap(summary, {k: read_frame(path, WORDS) for k, path in paths.items()})
 
 
+def flagged_features(each: CohortMap, leading: str) -> pd.DataFrame:
+    """Of all kinds in one table. A feature of one region has it as its `source`."""
+    parts = []
+    for name in dict.fromkeys([leading, *KIND_OF]):
+        table = each.tables[name].query("flagged").sort_values("effect", key=abs, ascending=False)
+        parts.append(table.rename(columns={"name": "source"}).assign(kind=KIND_OF[name]))
+    columns = ["kind", "source", "target", "frequency", "effect", "real", "probability"]
+    return pd.concat(parts, ignore_index=True)[columns]
+
+
 def read_accuracy(folder: Path, card: Card) -> dict[str, float] | None:
     """The classifier's row of checks.tsv, which every release writes, if it is this model's."""
     sidecar = read_sidecar(path := folder / "checks.tsv", GroupSidecar)
@@ -162,11 +184,16 @@ def _overviews(summary: GroupSummary, metrics: pd.DataFrame, folder: Path) -> It
         {"predictor": name} | (asdict(s) | {"above_chance": s.above_chance} if s else {})
         for name, s in scores.items()
     ).reindex(columns=["predictor", "balanced", "low", "high", "above_chance"])
-    last = list(Agreement.model_fields)
     methods = pd.DataFrame(each.model_dump() for each in summary.methods)
     tables = {
         "metrics": (metrics, "A row per explanation."),
-        "methods": (methods.drop(columns=last).join(methods[last]), "A row per method."),
+        "methods": (methods, "A row per method."),
+        "validation": (
+            pd.DataFrame(
+                map(asdict, summary.validation), columns=[f.name for f in fields(Measured)]
+            ),
+            "Each method and baseline, tried on other people, and with shuffled labels.",
+        ),
         "leftout": (
             pd.DataFrame(summary.left_out.items(), columns=["run", "cause"]),
             "The runs that give no explanation to a map.",
@@ -191,18 +218,30 @@ def _map_outputs(
         sides = {"first_class": contrast.first, "second_class": contrast.second}
         return MapSidecar(model=summary.model, units=units, **sides | more)
 
+    of_regions = MEANINGS | (OF_A_SCANS_REGION if "edges" in each.tables else {})
     for kind, full in each.tables.items():
+        meanings = of_regions if kind == "regions" else MEANINGS
         for name, table in ((kind, full.loc[:, :"flagged"]), (f"desc-{kind}_details", full)):
-            columns = {key: {"Description": MEANINGS[key]} for key in table if key in MEANINGS}
+            columns = {key: {"Description": meanings[key]} for key in table if key in meanings}
             yield Output(
                 extended(stem, f"{name}.tsv"),
                 format_table(table),
-                sidecar(summary.units, **columns),
+                sidecar(summary.units_of(kind), **columns),
             )
-    for stat, units in {"effect": summary.units, "probability": "probability", "rms": "SD"}.items():
-        about = sidecar(units, description=MEANINGS[stat])
+    if "edges" in each.tables:
+        about = "Every flagged feature: the leading kind first, and then the largest effects."
+        flags = format_table(flagged_features(each, summary.leading))
+        yield Output(
+            extended(stem, "flags.tsv"), flags, sidecar("as in its table", description=about)
+        )
+    stats = {"effect": summary.units_of("regions"), "probability": "probability", "rms": "SD"}
+    for stat, units in stats.items():
         images = paint(each.tables["regions"][stat].fillna(0).to_numpy(), atlas)
-        yield from image_outputs(stem, f"stat-{stat}_statmap", images, about)
+        described = sidecar(units, description=of_regions[stat])
+        yield from image_outputs(stem, f"stat-{stat}_statmap", images, described)
         if stat in each.tables.get("edges", ()):
             matrix = format_matrix(squareform(each.tables["edges"][stat].to_numpy()), atlas.names)
-            yield Output(extended(stem, f"stat-{stat}_relmat.tsv"), matrix, about)
+            described = sidecar(
+                summary.units if stat == "effect" else units, description=MEANINGS[stat]
+            )
+            yield Output(extended(stem, f"stat-{stat}_relmat.tsv"), matrix, described)

@@ -9,7 +9,9 @@ from dreamr_bids.dataset.labels import Labels
 @dataclass(frozen=True)
 class Training:
     labels: Labels
-    classifier: str = "bolt"  # or connectome, module:factory, file.py:factory, file.pt2
+    # stacked, bolt, connectome, module:factory, file.py:factory or file.pt2. By default it is
+    # stacked, or bolt with the paper preset.
+    classifier: str | None = None
     preset: str = "standard"
     folds: int = 5
     seed: int = 0

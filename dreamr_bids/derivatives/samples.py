@@ -1,13 +1,19 @@
 """A stored series, cut into the samples that a model sees."""
 
+import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
+import torch
 
 from dreamr_bids.dataset.events import Event
 from dreamr_bids.dataset.samples import Sample, SampleTable
 from dreamr_bids.derivatives.series import StoredSeries
+from dreamr_bids.errors import InputError
+from dreamr_bids.models.cohort import Cohort
+from dreamr_bids.models.kinds import window_for
 from dreamr_bids.models.targets import Target
 from dreamr_bids.signals.epochs import Resampled, default_window, epoch_frames
 
@@ -45,6 +51,32 @@ def sample_run(
             samples.append(row)
             spans.append(span)
     return SampledRun(series, resampled, samples, spans)
+
+
+def load_cohort(
+    runs: Iterable[SampledRun], target: Target, epochs: bool, tr: float, scratch: Path
+) -> tuple[Cohort, dict[str, str]]:
+    """The cohort, and the digest of each run's series.
+
+    Its series are mapped from a nameless file, so they need not fit in memory.
+    """
+    digests, samples, spans, rows = {}, [], [], 0
+    scratch.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryFile(dir=scratch) as file:
+        for each in runs:
+            digests[each.series.run] = each.series.sidecar.digest
+            file.write(each.resampled.values.tobytes())
+            samples += each.samples
+            spans += [slice(rows + span.start, rows + span.stop) for span in each.spans]
+            rows += len(each.resampled.values)
+        if not spans:
+            raise InputError(
+                "No event's epoch lies inside its run; give onsets and --epoch-window in seconds."
+            )
+        file.flush()
+        frames = torch.from_numpy(np.memmap(file, np.float32, "r+").reshape(rows, -1))
+    series = [frames[span] for span in spans]
+    return Cohort(series, samples, target, epochs, window_for(tr)), digests
 
 
 def events_of(samples: Iterable[Sample], target: Target) -> list[Event]:

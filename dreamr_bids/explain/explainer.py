@@ -16,7 +16,9 @@ from dreamr_bids.explain.problem import Method, Problem
 from dreamr_bids.explain.search import search
 from dreamr_bids.models.decoding.prediction import BATCH_FRAMES, Classifier, batches
 from dreamr_bids.models.diffusion.prior import Prior
-from dreamr_bids.models.features import connectivity, present
+from dreamr_bids.models.features import present
+from dreamr_bids.models.guidance import CONNECTIVITY, PAIRED, Guidance
+from dreamr_bids.models.kinds import SHORTEST_WINDOW, measure
 from dreamr_bids.models.randomness import stream
 from dreamr_bids.models.targets import Target
 
@@ -52,9 +54,15 @@ class Explanation:
     @property
     def fc_difference(self) -> Tensor:
         """The change in Pearson correlation, (regions, regions); NaN for a missing region."""
-        change = connectivity(self.counterfactual) - connectivity(self.original)
-        exists = present(self.original)
-        return change.fill_diagonal_(0).where(exists & exists.T, torch.nan)
+        return self.change_in(CONNECTIVITY)
+
+    def change_in(self, kind: str, window: int = SHORTEST_WINDOW) -> Tensor:
+        """The change in one of `models.kinds`' measures; NaN for a missing region."""
+        after, before = measure(kind, torch.stack([self.counterfactual, self.original]), window)
+        change, exists = after - before, present(self.original)
+        if kind in PAIRED:
+            change, exists = change.fill_diagonal_(0), exists & exists.T
+        return change.where(exists, torch.nan)
 
     @property
     def regional(self) -> Tensor:
@@ -71,12 +79,12 @@ def regional_change(change: Array, *, signed: bool) -> Array:
 
 @dataclass(frozen=True)
 class Explainer:
-    """A classifier of a target, the prior, and the margin typical of real scans."""
+    """A classifier of a target, the prior, and what was learned about steering the two."""
 
     classifier: Classifier
     prior: Prior
     target: Target
-    typical: Tensor  # (directions,)
+    guidance: Guidance
 
     def explain(
         self,
@@ -116,9 +124,22 @@ class Explainer:
                 results.update(zip(rows, solved, strict=True))
         return [results[row] for row in range(len(samples))]
 
+    @property
+    def device(self) -> torch.device:
+        return self.prior.gaussian.basis.device
+
+    @torch.no_grad()
+    def pose(self, scans: Tensor, directions: Tensor, noise: Tensor) -> tuple[Problem, Tensor]:
+        """The problem of moving (batch, time, regions) scans in `directions`, and their outputs."""
+        scans, directions, noise = (each.to(self.device) for each in (scans, directions, noise))
+        outputs = self.classifier(scans)
+        goals = self.target.goals(outputs, directions)
+        parts = self.classifier, self.prior, self.target, self.guidance
+        return Problem(scans, goals, noise, *parts), outputs
+
     def _frames_at_once(self) -> int:
         """On a CPU, what stays in the cache; on a GPU, what half the free memory holds."""
-        device, sizes = self.prior.gaussian.basis.device, self.prior.preset.classifier
+        device, sizes = self.device, self.prior.preset.classifier
         if device.type != "cuda":
             return BATCH_FRAMES
         per_frame = 256 * (self.prior.regions + len(sizes.fringes) * sizes.heads * sizes.head_width)
@@ -128,16 +149,11 @@ class Explainer:
     def _solve(
         self, scans: Tensor, directions: Tensor, noise: Tensor, method: Method
     ) -> list[Explanation]:
-        device = self.prior.gaussian.basis.device
-        originals, heading = scans.to(device), directions.to(device)
-        outputs = self.classifier(originals)
-        goals = self.target.goals(outputs, heading)
-        problem = Problem(
-            originals, goals, noise.to(device), self.classifier, self.prior, self.target
-        )
-        found, scales = search(problem, method, self.typical.to(device)[heading])
+        problem, outputs = self.pose(scans, directions, noise)
+        margins = torch.tensor(self.guidance.margins)[directions].to(self.device)
+        found, scales = search(problem, method, margins)
         before, after = (
-            self.target.probabilities(each, goals).cpu()
+            self.target.probabilities(each, problem.goals).cpu()
             for each in (outputs, self.classifier(found))
         )
         made, wanted, used = found.cpu(), directions.tolist(), scales.tolist()

@@ -27,17 +27,10 @@ class Result:
     """What one explanation adds to a `Summary`."""
 
     flipped: bool
-    judged_before: bool  # whether the judge assigned the original to the target
-    judged_after: bool
     proximity: float
     sparsity: float
-
-    @classmethod
-    def of(
-        cls, flipped: bool, verdicts: Sequence[object], target: object, **sizes: float
-    ) -> "Result":
-        """From the judge's verdicts before and after, spelt as the target is."""
-        return cls(flipped, verdicts[0] == target, verdicts[1] == target, **sizes)
+    judged_before: bool | None = None  # whether a judge assigned the original to the target
+    judged_after: bool = False
 
 
 @dataclass(frozen=True)
@@ -54,7 +47,7 @@ class Summary:
         return cls(
             len(results),
             known_mean(each.flipped for each in results),
-            known_mean(each.judged_after for each in results if not each.judged_before),
+            known_mean(each.judged_after for each in results if each.judged_before is False),
             known_mean(each.proximity for each in results),
             known_mean(each.sparsity for each in results),
         )
@@ -85,12 +78,13 @@ def distances(explanation: Explanation) -> dict[str, float]:
 
 def result_of(explanation: Explanation, judge: Judge) -> Result:
     sizes, target = distances(explanation), explanation.target
-    return Result.of(
+    before, after = judge.verdicts(explanation.original, explanation.counterfactual, target)
+    return Result(
         explanation.flipped,
-        judge.verdicts(explanation.original, explanation.counterfactual, target),
-        target,
-        proximity=sizes["Proximity"],
-        sparsity=sizes["Sparsity"],
+        sizes["Proximity"],
+        sizes["Sparsity"],
+        before == target,
+        after == target,
     )
 
 

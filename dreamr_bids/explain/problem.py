@@ -12,6 +12,7 @@ from dreamr_bids.models.diffusion.denoiser import Denoiser
 from dreamr_bids.models.diffusion.prior import Prior
 from dreamr_bids.models.diffusion.schedule import step
 from dreamr_bids.models.features import present, standardise
+from dreamr_bids.models.guidance import Guidance
 from dreamr_bids.models.targets import Target
 
 Guide = Callable[[Tensor, int, int], Tensor | float]
@@ -27,6 +28,7 @@ class Problem:
     classifier: Classifier
     prior: Prior
     target: Target
+    guidance: Guidance
     kept: dict[str, Tensor] = field(default_factory=dict)
 
     def take(self, rows: Tensor) -> "Problem":

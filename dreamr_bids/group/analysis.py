@@ -6,13 +6,7 @@ from itertools import product
 from typing import Any
 
 from dreamr_bids.bayes.graph import Graph
-from dreamr_bids.derivatives.group import (
-    Agreement,
-    CohortMap,
-    GroupSummary,
-    MapSummary,
-    MethodSummary,
-)
+from dreamr_bids.derivatives.group import TABLES, CohortMap, GroupSummary, MapSummary, MethodSummary
 from dreamr_bids.explain.methods import NAMES
 from dreamr_bids.explain.metrics import Summary, known_mean
 from dreamr_bids.group.maps import cohort_map, real_difference
@@ -20,34 +14,38 @@ from dreamr_bids.group.nuisance import NUISANCES, check_nuisance
 from dreamr_bids.group.sums import CohortSums
 from dreamr_bids.group.units import Rows
 from dreamr_bids.models.card import Card
-from dreamr_bids.models.scores import Accuracy
-from dreamr_bids.models.targets import Target
+from dreamr_bids.models.guidance import CONNECTIVITY
+from dreamr_bids.models.scores import Accuracy, Measured
 from dreamr_bids.signals.regions import region_centres
 
 UNEXPLAINED = "It has no explanation, so only its real data is used."
 
 
 def analyse(
-    sums: CohortSums, card: Card, left_out: Mapping[str, str]
+    sums: CohortSums, card: Card, left_out: Mapping[str, str], validation: Sequence[Measured]
 ) -> tuple[GroupSummary, list[CohortMap]]:
     """`left_out` gives the cause for each run that never reached the sums."""
     rows, target = sums.rows, card.target
-    accuracy = _accuracy(rows, target)
+    accuracy = _accuracy(rows, card)
     trusted = accuracy is not None and accuracy.above_chance
     centres = region_centres(sums.features.atlas)
     graph = None if centres is None else Graph.from_centres(centres)
     keys = [key for key in product(NAMES, target.contrasts) if key in sums.changes]
     real = {contrast: real_difference(sums, contrast, graph) for contrast in {c for _, c in keys}}
-    maps = [cohort_map(sums, *key, real[key[1]], graph, trusted) for key in keys]
+    shares = card.guidance.shares if card.guidance else {}
+    leading = card.guidance.leading if card.guidance else None
+    maps = [cohort_map(sums, *key, real[key[1]], graph, trusted, shares) for key in keys]
 
     directions = {row["target_class"] for row in rows.metrics}
     lacking = {run: UNEXPLAINED for run, headings in rows.unexplained if headings & directions}
     summary = GroupSummary(
         model=card.weights,
         units=sums.features.unit,
+        leading="regions" if sums.features.epochs else TABLES[leading or CONNECTIVITY],
         accuracy=accuracy,
-        checks=[check_nuisance(name, rows.samples, target, len(card.folds)) for name in NUISANCES],
-        methods=list(_compare_methods(rows, [each.summary for each in maps])),
+        checks=[check_nuisance(name, rows.samples, target, card.asked_folds) for name in NUISANCES],
+        methods=list(_compare_methods(rows, [each.summary for each in maps], validation)),
+        validation=list(validation),
         maps=[each.summary for each in maps],
         participants=len({row["participant_id"] for row in rows.metrics}),
         directions=sorted(directions),
@@ -57,19 +55,28 @@ def analyse(
     return summary, maps
 
 
-def _accuracy(rows: Rows, target: Target) -> Accuracy | None:
+def _accuracy(rows: Rows, card: Card) -> Accuracy | None:
     """On the runs in hand, which may be a part of the model's cohort, or another."""
     if None in rows.predicted:
         return None
+    target = card.target
     labels = target.encode([each.target for each in rows.samples])
-    return target.score(labels, target.encode(rows.predicted), [each.unit for each in rows.samples])
+    score = target.score(labels, target.encode(rows.predicted), [s.unit for s in rows.samples])
+    trained_here = not card.probe and any(each.run in card.runs for each in rows.samples)
+    return score.cross_validated() if score and trained_here else score
 
 
-def _compare_methods(rows: Rows, maps: Sequence[MapSummary]) -> Iterator[MethodSummary]:
+def _compare_methods(
+    rows: Rows, maps: Sequence[MapSummary], validation: Sequence[Measured]
+) -> Iterator[MethodSummary]:
     for method in NAMES:
         if results := [result for name, result in rows.results if name == method]:
-            agreements: dict[str, Any] = {
-                name: known_mean(getattr(each, name) for each in maps if each.method == method)
-                for name in Agreement.model_fields
+            own = {each.metric: each.value for each in validation if each.of == method}
+            elsewhere: dict[str, Any] = {
+                metric: own.get(metric) for metric in ("transfer", "replication")
             }
-            yield MethodSummary(method=method, **asdict(Summary.of(results)), **agreements)
+            yield MethodSummary(
+                method=method,
+                agreement=known_mean(each.agreement for each in maps if each.method == method),
+                **asdict(Summary.of(results)) | elsewhere,
+            )

@@ -4,8 +4,8 @@ All explanations of a cohort come from classifiers trained on much the same scan
 with each other even when those learned nothing. The evidence therefore comes from the true labels.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -15,10 +15,12 @@ from dreamr_bids.bayes.graph import Graph
 from dreamr_bids.bayes.mixture import sign_probabilities
 from dreamr_bids.bayes.noise import Recording
 from dreamr_bids.bayes.posterior import Effect
-from dreamr_bids.derivatives.group import FLAGGED, CohortMap, MapSummary
-from dreamr_bids.explain.metrics import correlation, known_mean, pooling_weights
+from dreamr_bids.derivatives.group import FLAGGED, KIND_OF, TABLES, CohortMap, MapSummary
+from dreamr_bids.explain.metrics import correlation, pooling_weights
+from dreamr_bids.group.features import Features
 from dreamr_bids.group.moments import Estimate
 from dreamr_bids.group.sums import CohortSums
+from dreamr_bids.models.guidance import CONNECTIVITY
 from dreamr_bids.models.targets import Contrast
 
 FEWEST_FOR_A_FIELD = 6  # units
@@ -41,13 +43,11 @@ def real_difference(sums: CohortSums, contrast: Contrast, graph: Graph | None) -
     """
     features, sides = sums.features, sums.real[contrast]
     if not all(sides.units):
-        unknown, zero = np.full(features.blocks.stop, np.nan), np.zeros(features.blocks.stop)
+        unknown, zero = np.full(features.size, np.nan), np.zeros(features.size)
         return RealDifference(Estimate(unknown, unknown, unknown, unknown), zero, zero, None)
     estimate = sides.estimate((-1, 1))
     z = estimate.z
-    parts = [
-        sign_probabilities(z[kind]) for kind in (features.regions, features.edges, features.blocks)
-    ]
+    parts = [sign_probabilities(z[at]) for at in features.parts.values()]
     positive, negative = np.concatenate(parts, axis=1)
     field, at = regional_posterior(estimate, graph), features.regions
     positive[at], negative[at] = (
@@ -67,8 +67,13 @@ def cohort_map(
     real: RealDifference,
     graph: Graph | None,
     trusted: bool,
+    shares: Mapping[str, float],
 ) -> CohortMap:
-    """Pool both directions with equal weight. Without a `trusted` classifier nothing is flagged."""
+    """Pool both directions with equal weight.
+
+    Nothing is flagged without a `trusted` classifier, nor in a kind that has no share in its
+    decision. A model that has no `shares` is taken to rest on connectivity.
+    """
     features, sides = sums.features, sums.changes[method, contrast]
     estimate = sides.estimate(pooling_weights(*map(bool, sides.units)))
     effect, sd = estimate.mean.copy(), np.where(estimate.error > 0, estimate.error, np.nan)
@@ -78,8 +83,10 @@ def cohort_map(
     probability = np.nan_to_num(
         np.where(effect > 0, explained.above() * real.positive, explained.below() * real.negative)
     )
-    if not trusted:
-        probability[:] = np.nan
+    shares = shares or {CONNECTIVITY: 1.0}
+    for table, at in features.parts.items():
+        if not trusted or KIND_OF.get(table, CONNECTIVITY) not in shares:
+            probability[at] = np.nan
     towards = [
         side.value if n else np.nan for side, n in zip(sides.sides, sides.units, strict=True)
     ]
@@ -97,18 +104,53 @@ def cohort_map(
     tables["regions"]["rms"] = sums.sizes[method, contrast].value
     if real.glm is not None:
         tables["regions"]["glm"] = real.glm
-    fold_agreement, consistency = _across_folds(sums, method, contrast)
+    if not features.epochs:
+        tables["regions"] = _sum_up(tables["regions"], features, explained, probability, shares)
     summary = MapSummary(
         method=method,
         contrast=contrast,
         kinds=tuple(tables),
         units=(sides.units[0], sides.units[1]),
         agreement=correlation(effect[features.main], real.estimate.mean[features.main]),
-        fold_agreement=fold_agreement,
-        consistency=consistency,
         glm_agreement=None if real.glm is None else correlation(effect[features.regions], real.glm),
     )
     return CohortMap(summary, tables)
+
+
+def _sum_up(
+    regions: pd.DataFrame,
+    features: Features,
+    explained: Effect,
+    probability: np.ndarray,
+    shares: Mapping[str, float],
+) -> pd.DataFrame:
+    """A region of a scan stands for all its features, whose rises and falls must not cancel.
+
+    Its effect is their root mean square in the leading kind, and its probability is the highest of
+    theirs and of its mean connectivity's.
+    """
+
+    def of(kind: str, values: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame(features.by_region(TABLES[kind], values))
+
+    sizes = {kind: of(kind, explained.mean**2).mean(axis=1) ** 0.5 for kind in TABLES}
+    leading = max(shares, key=shares.__getitem__)
+    surest = pd.DataFrame({kind: of(kind, probability).max(axis=1) for kind in TABLES})
+    surest[CONNECTIVITY] = np.fmax(surest[CONNECTIVITY], regions["probability"])
+    best = surest.max(axis=1)
+    errors = of(leading, (explained.mean * explained.sd) ** 2).sum(axis=1, min_count=1) ** 0.5
+    return regions.assign(
+        mean=regions["effect"],
+        effect=sizes[leading],
+        sd=errors / of(leading, explained.mean).count(axis=1) / sizes[leading],
+        probability=best,
+        flagged=best >= FLAGGED,
+        kind=surest[sorted(shares, key=shares.__getitem__, reverse=True)]
+        .ge(FLAGGED)
+        .idxmax(axis=1)
+        .where(best >= FLAGGED),
+        **sizes,
+    )
 
 
 def regional_posterior(estimate: Estimate, graph: Graph | None) -> Effect:
@@ -129,23 +171,3 @@ def regional_posterior(estimate: Estimate, graph: Graph | None) -> Effect:
         posterior = fit_glm([recording], graph.among(known), order=0).contrast([scale])
         mean[known], sd[known] = posterior.mean, posterior.sd
     return Effect(mean, sd)
-
-
-def _across_folds(sums: CohortSums, method: str, contrast: Contrast) -> tuple[float, float]:
-    """The mean correlation of a fold's map with its own held-out scans' class difference, and with
-    the other folds' maps. Pooled over folds, the first would compare classifiers with their own
-    training data.
-    """
-    real = sums.real_by_fold
-    maps = {
-        k: mean.value
-        for (k, *key), mean in sums.changes_by_fold.items()
-        if key == [method, contrast]
-    }
-    agreements = [
-        correlation(own, real[fold, contrast.second].value - real[fold, contrast.first].value)
-        for fold, own in maps.items()
-        if all((fold, name) in real for name in (contrast.first, contrast.second))
-    ]
-    consistencies = [correlation(*two) for two in combinations(maps.values(), 2)]
-    return known_mean(agreements), known_mean(consistencies)

@@ -43,6 +43,16 @@ def with_nuisances(sampled: SampledRun, run: Run | None) -> list[Sample]:
     ]
 
 
+def covariate_columns(samples: Sequence[Sample], names: Sequence[str]) -> np.ndarray:
+    """(samples, columns) for a linear model: one for each site, and ranks for the rest."""
+    columns = [np.empty((len(samples), 0))]
+    for name in names:
+        values = pd.Series([each.covariates.get(name) for each in samples])
+        ranks = None if name == SITE else values.astype(float).rank(pct=True).fillna(0.5)
+        columns.append(np.c_[pd.get_dummies(values) if ranks is None else ranks])
+    return np.concatenate(columns, axis=1).astype(np.float32)
+
+
 def check_nuisance(name: str, samples: Sequence[Sample], target: Target, folds: int) -> Check:
     """Cross-validate a linear model of one covariate of the labelled samples."""
     samples = [each for each in samples if pd.notna(each.covariates.get(name))]

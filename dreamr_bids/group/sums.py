@@ -25,28 +25,20 @@ class CohortSums:
         # By method. The first side holds the changes towards the contrast's first.
         self.changes: dict[tuple[str, Contrast], TwoSides] = defaultdict(two_sides)
         self.sizes: dict[tuple[str, Contrast], Mean] = means()
-        self.real_by_fold: dict[tuple[int, str], Mean] = means()
-        self.changes_by_fold: dict[tuple[int, str, Contrast], Mean] = means()
 
     def add(self, unit: Unit) -> None:
         def value(held: dict[Any, Mean], key: Any) -> np.ndarray | None:
             return held[key].value if key in held else None
 
-        main = self.features.main
         for contrast in self.contrasts:
             sides = (contrast.first, contrast.second)
             self.real[contrast].add(*(value(unit.real, side) for side in sides))
             self.responses[contrast].add(*(value(unit.responses, side) for side in sides))
-        for side, mean in unit.real.items():
-            self.real_by_fold[unit.fold, side].add(mean.value[main])
         for (method, contrast), size in unit.sizes.items():
             back = value(unit.changes, (method, contrast.second, contrast.first))
             forth = value(unit.changes, (method, contrast.first, contrast.second))
             self.changes[method, contrast].add(back, forth)
             self.sizes[method, contrast].add(size.value)
-            for sign, change in ((-1, back), (1, forth)):
-                if change is not None:
-                    self.changes_by_fold[unit.fold, method, contrast].add(sign * change[main])
         self.rows.extend(unit.rows)
 
 

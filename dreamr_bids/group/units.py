@@ -28,7 +28,8 @@ from dreamr_bids.models.targets import Contrast
 
 METRICS = (  # the fields of a `SampleResult` that metrics.tsv has
     *("true_class", "predicted_class", "flipped", "probability_before", "probability_after"),
-    *("judge_before", "judge_after", "proximity", "sparsity", "proximity_fc", "sparsity_fc"),
+    *("proximity", "sparsity", "proximity_fc", "sparsity_fc"),
+    *("member_votes", "member_correlation", "own_share"),
 )
 
 
@@ -53,7 +54,6 @@ class Rows:
 class Unit:
     """The means of its samples. Sides and directions are the target's."""
 
-    fold: int
     real: dict[str, Mean] = field(default_factory=means)  # by side
     responses: dict[str, Mean] = field(default_factory=means)  # GLM coefficients, by side
     changes: dict[tuple[str, str, str], Mean] = field(default_factory=means)  # by method, from, to
@@ -72,7 +72,11 @@ class UnitReader:
 
     def __post_init__(self) -> None:
         self.target, self._runs = self.card.target, self.sources.by_name
-        self.features = Features(self.sources.atlas_for(self.card), bool(self.card.epoch_window))
+        self.features = Features(
+            self.sources.atlas_for(self.card),
+            bool(self.card.epoch_window),
+            self.card.repetition_time,
+        )
         self._contrasts = {frozenset((c.first, c.second)): c for c in self.target.contrasts}
         self._durations = typical_durations(events_of(self.table.rows, self.target))
         self._of_run: dict[str, list[Path]] = defaultdict(list)
@@ -80,8 +84,7 @@ class UnitReader:
             self._of_run[run_of(path)].append(path)
 
     def read(self, timeseries: Sequence[Path]) -> Unit:
-        first = self.table.of_run(run_of(timeseries[0]))[0]
-        unit = Unit(self.card.fold_of(first.participant, first.group))
+        unit = Unit()
         for path in timeseries:
             try:
                 self._read_run(unit, read_series(path))
@@ -117,7 +120,7 @@ class UnitReader:
         before: np.ndarray | float = 0
         if not features.epochs:
             resampled = len(sampled.resampled.values) != len(original)
-            before = features.of(original, missing) if resampled else real[0]
+            before = features.of(original, missing, sampled.cuts[0]) if resampled else real[0]
         for each, differences in changes.items():
             method, direction = each.sidecar.method, each.sidecar.target_class
             rows.results += [(method, result) for result in each.results]
@@ -126,9 +129,9 @@ class UnitReader:
                 if result.flipped and result.predicted_class is not None:
                     way = (self.target.origin(result.predicted_class, direction), direction)
                     size = np.where(missing, np.nan, regional_change(difference, signed=False))
-                    unit.changes[method, *way].add(
-                        features.of(original + difference, missing) - before
-                    )
+                    after = original + difference
+                    timed = None if features.epochs else sampled.resampled.like(after)
+                    unit.changes[method, *way].add(features.of(after, missing, timed) - before)
                     unit.sizes[method, self._contrasts[frozenset(way)]].add(size)
         if not changes:
             headings = (self._headings(each) for each in predicted or [None])

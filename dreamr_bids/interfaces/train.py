@@ -19,7 +19,7 @@ class _TrainModelInputSpec(StepInputSpec):
     samples = File(exists=True, mandatory=True, desc="a table with the columns run and target")
     predict = traits.Str("target", usedefault=True, desc="what the target is called")
     classes = traits.List(traits.Str, desc="by default, all in the table")
-    classifier = traits.Str(Training.classifier, usedefault=True)
+    classifier = traits.Str(desc="by default stacked, or bolt with the paper preset")
     preset = traits.Enum(Training.preset, list(PRESETS), usedefault=True)
     folds = traits.Range(2, value=Training.folds, usedefault=True)
     seed = traits.Int(Training.seed, usedefault=True)
@@ -38,7 +38,7 @@ class _ModelOutputSpec(TraitedSpec):
 
 
 class TrainModel(Step):
-    """Trains the folds' classifiers and the prior, and writes `model` in the output folder."""
+    """Trains the classifiers and the prior, and writes `model` in the output folder."""
 
     input_spec = _TrainModelInputSpec
     output_spec = _ModelOutputSpec

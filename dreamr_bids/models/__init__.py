@@ -6,6 +6,7 @@ __all__, __getattr__ = public_names(
     __name__,
     card=["Card", "read_card"],
     cohort=["Cohort"],
+    guidance=["Guidance"],
     presets=["PRESETS", "Preset"],
     scores=["Accuracy"],
     store=["Model", "Predictor", "load_model", "save_model"],

@@ -11,6 +11,7 @@ from pydantic import Field, ValidationError, model_validator
 from dreamr_bids.dataset.files import digest
 from dreamr_bids.dataset.spelling import Spelling
 from dreamr_bids.errors import InputError
+from dreamr_bids.models.guidance import Guidance
 from dreamr_bids.models.presets import CLASSIFIERS, Preset
 from dreamr_bids.models.scores import Accuracy, Curve
 from dreamr_bids.records import Record
@@ -18,7 +19,7 @@ from dreamr_bids.records import Record
 if TYPE_CHECKING:
     from dreamr_bids.models.targets import Target
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CARD = "model.json"
 
 
@@ -93,6 +94,14 @@ class Card(Recipe, _Version):
     versions: dict[str, str]
     fingerprint: str  # a record only: ask `identity`, which is the same in every release
     weights: str = ""  # the SHA-256 of the weights file, which also names the model
+    # Format 1 has none of these.
+    fold_option: int | None = None  # what --folds was; the default classifier has a fold a group
+    guidance: Guidance | None = None
+    participant_weights: str = ""  # the SHA-256 of the file with those folds' own weights
+
+    @property
+    def asked_folds(self) -> int:
+        return self.fold_option or len(self.folds)
 
     @property
     def target(self) -> "Target":
@@ -100,18 +109,26 @@ class Card(Recipe, _Version):
 
         return make_target(self.predict, self.classes)
 
-    def fold_of(self, subject: str, group: str) -> int:
-        """The fold that never saw a participant or their group. Any suits a new group."""
-        if not any(group in each.groups for each in self.folds):
-            group = self._spell_group(group)
-        by_person = (each for each in self.folds if f"sub-{subject}" in each.participants)
-        by_group = (each for each in self.folds if group in each.groups)
-        spare = self.folds[zlib.crc32(group.encode()) % len(self.folds)]
-        return next(by_person, next(by_group, spare)).fold
+    def fold_of(self, subject: str, group: str) -> int | None:
+        """The fold that never saw a participant or their group, or None if no fold saw them.
+
+        Format 1 gives a new group some fold by its name, so that its predictions stay as they were.
+        """
+        people, groups = self._folds_by_name
+        group = group if group in groups else self._spell_group(group)
+        fold = people.get(f"sub-{subject}") or groups.get(group)
+        if fold is None and self.format_version == 1:
+            return 1 + zlib.crc32(group.encode()) % len(self.folds)
+        return fold
+
+    @cached_property
+    def _folds_by_name(self) -> tuple[dict[str, int], dict[str, int]]:
+        people = {name: each.fold for each in self.folds for name in each.participants}
+        return people, {name: each.fold for each in self.folds for name in each.groups}
 
     @cached_property
     def _spell_group(self) -> Spelling:
-        return Spelling("group", (), [group for each in self.folds for group in each.groups])
+        return Spelling("group", (), list(self._folds_by_name[1]))
 
     @model_validator(mode="after")
     def _agree(self) -> "Card":
@@ -119,6 +136,10 @@ class Card(Recipe, _Version):
             raise ValueError("the folds are not numbered from 1")
         if (self.classifier in CLASSIFIERS) == (self.probe is not None):
             raise ValueError("a probe goes with the user's own classifier, and with no other")
+        if (self.guidance is None) != (self.format_version == 1):
+            raise ValueError("guidance goes with every format but the first")
+        if self.guidance and len(self.guidance.margins) != len(self.classes):
+            raise ValueError("each class needs a margin")
         return self
 
 
@@ -133,9 +154,11 @@ def read_card(folder: Path) -> Card:
         raise InputError(f"{folder} has no {CARD}; pass the model folder that `train` wrote.")
     try:
         text = path.read_bytes()
-        if (version := _Version.model_validate_json(text).format_version) != FORMAT_VERSION:
+        if (version := _Version.model_validate_json(text).format_version) not in range(
+            1, FORMAT_VERSION + 1
+        ):
             raise InputError(
-                f"{path} has format version {version}, and this release reads "
+                f"{path} has format version {version}, and this release reads up to "
                 f"{FORMAT_VERSION}; upgrade dreamr."
             )
         return Card.model_validate_json(text)

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from dreamr_bids.dataset.samples import Sample, Value
 from dreamr_bids.errors import InputError
-from dreamr_bids.models.randomness import derive_seed
+from dreamr_bids.models.kinds import SHORTEST_WINDOW
+from dreamr_bids.models.randomness import derive_seed, stream
 from dreamr_bids.models.scores import Accuracy
 from dreamr_bids.models.targets import Target
 
@@ -23,6 +24,7 @@ class Cohort:
     samples: Sequence[Sample]
     target: Target
     epochs: bool = False  # an epoch keeps its mean level; a scan has none
+    window: int = SHORTEST_WINDOW  # frames, for the variability of connectivity
 
     @classmethod
     def of(
@@ -51,6 +53,17 @@ class Cohort:
     def groups(self) -> list[str]:
         return [sample.group for sample in self.samples]
 
+    @property
+    def fewest_groups(self) -> int:
+        """On any side of the target."""
+        return min(_count_groups(self.samples, self.target))
+
+    def deal(self, count: int, turn: int = 0) -> list[Tensor]:
+        """Which samples each of `count` like parts holds. The data and `turn` alone decide."""
+        part_of = assign_folds(self.samples, self.target, count, turn)
+        parts = torch.tensor([part_of[group] for group in self.groups])
+        return [parts == part for part in range(count)]
+
     def labelled(self) -> "Cohort":
         return self.subset(torch.tensor([sample.target is not None for sample in self.samples]))
 
@@ -60,6 +73,12 @@ class Cohort:
         return replace(
             self, series=[self.series[n] for n in rows], samples=[self.samples[n] for n in rows]
         )
+
+    def shuffled(self, turn: int) -> "Cohort":
+        """With the targets dealt out at random."""
+        order = torch.randperm(len(self.samples), generator=stream("shuffle", turn)).tolist()
+        pairs = zip(self.samples, order, strict=True)
+        return replace(self, samples=[replace(s, target=self.samples[n].target) for s, n in pairs])
 
     def score(self, predicted: Tensor) -> Accuracy:
         """Of a prediction for each sample, in a cohort that could be divided into folds."""
@@ -91,10 +110,8 @@ class Cohort:
 
 def check_folds(samples: Sequence[Sample], target: Target, folds: int) -> None:
     """Refuse labelled samples of which some fold would hold none on some side of the target."""
-    pairs = set(zip(_sides(samples, target), (each.group for each in samples), strict=True))
-    groups = Counter(side for side, _ in pairs)
-    for side, name in enumerate(target.directions):
-        if (count := groups[side]) < folds:
+    for name, count in zip(target.directions, _count_groups(samples, target), strict=True):
+        if count < folds:
             remedy = "add participants" + (" or lower --folds" if count >= 2 else "")
             raise InputError(
                 f"Too few participants to train: class {name!r} has {count} independent "
@@ -113,6 +130,12 @@ def assign_folds(
     splitter = StratifiedGroupKFold(folds, shuffle=True, random_state=derive_seed(seed) % 2**32)
     splits = splitter.split(sides, sides, groups)
     return {groups[row]: fold for fold, (_, rows) in enumerate(splits) for row in rows}
+
+
+def _count_groups(samples: Sequence[Sample], target: Target) -> list[int]:
+    pairs = set(zip(_sides(samples, target), (each.group for each in samples), strict=True))
+    groups = Counter(side for side, _ in pairs)
+    return [groups[side] for side in range(len(target.directions))]
 
 
 def _sides(samples: Sequence[Sample], target: Target) -> list[int]:

@@ -40,6 +40,21 @@ def edges(matrices: Tensor) -> Tensor:
     return matrices[..., source, target]
 
 
+def from_edges(values: Tensor) -> Tensor:
+    """The symmetric matrices that have these `edges`, and zero on the diagonal."""
+    regions = round(0.5 + (2 * values.shape[-1]) ** 0.5)
+    source, target = torch.triu_indices(regions, regions, offset=1, device=values.device)
+    matrices = values.new_zeros(*values.shape[:-1], regions, regions)
+    matrices[..., source, target] = values
+    return matrices + matrices.mT
+
+
+def upper_triangle(matrices: Tensor) -> Tensor:
+    """Symmetric matrices as vectors, in which the diagonal has its true weight."""
+    source, target = torch.triu_indices(*matrices.shape[-2:], device=matrices.device)
+    return matrices[..., source, target] * torch.where(source == target, 0.5**0.5, 1)
+
+
 def second_moments(scans: Sequence[Tensor]) -> Tensor:
     """The mean of x x' over all frames, in double precision: the covariance of z-scored scans."""
     total = torch.zeros(2 * scans[0].shape[1:], dtype=torch.float64, device=scans[0].device)
@@ -54,6 +69,10 @@ def ramp(epochs: Tensor) -> Tensor:
     return (
         (torch.arange(frames, device=epochs.device)[:, None] - (frames - 1) / 2) * 12**0.5 / frames
     )
+
+
+def levels_and_slopes(epochs: Tensor) -> Tensor:
+    return torch.cat([epochs, epochs * ramp(epochs)], dim=-1).mean(-2)
 
 
 class Whitening(nn.Module):

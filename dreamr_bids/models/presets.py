@@ -3,7 +3,8 @@
 import math
 from dataclasses import dataclass, replace
 
-CLASSIFIERS = ("bolt", "connectome")
+STACKED = "stacked"
+CLASSIFIERS = (STACKED, "bolt", "connectome")
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,10 @@ class Preset:
     stem: bool = True
     gaussian_start: bool = True
     all_fractions: bool = False  # explanations use only those below their start time
+
+
+def default_classifier(preset: str) -> str:
+    return "bolt" if preset == "paper" else STACKED
 
 
 _PUBLISHED = Hyperparameters(

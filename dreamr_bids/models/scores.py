@@ -1,7 +1,7 @@
 """How well a model does: its held-out accuracy, and its training curves. No torch is loaded."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -25,6 +25,16 @@ class Accuracy:
     @property
     def above_chance(self) -> bool:
         return self.low > self.chance
+
+    def cross_validated(self) -> "Accuracy":
+        """With the interval of predictions that come from classifiers of each other's labels.
+
+        Two people who look alike then decide each other's result, which doubles the variance.
+        """
+        low, high = (
+            self.balanced + 2**0.5 * (end - self.balanced) for end in (self.low, self.high)
+        )
+        return replace(self, low=max(0.0, low), high=min(1.0, high))
 
     def __str__(self) -> str:
         interval = f"95% interval {self.low:.2f} to {self.high:.2f}"
@@ -60,6 +70,20 @@ def balanced_accuracy(
     return Accuracy(
         balanced=balanced, low=min(low, balanced), high=max(high, balanced), confusion=confusion
     )
+
+
+@dataclass(frozen=True)
+class Measured:
+    """A metric of a method or a baseline, and its floor: its value with shuffled labels."""
+
+    metric: str
+    of: str
+    value: float | None  # None where it could not be measured
+    shuffled: float | None
+
+    def __str__(self) -> str:
+        floor = "" if self.shuffled is None else f" (shuffled {self.shuffled:.2f})"
+        return f"{self.of} {self.value:.2f}{floor}"
 
 
 @dataclass

@@ -21,7 +21,8 @@ from dreamr_bids.dataset.spelling import Spelling, safe_labels
 from dreamr_bids.errors import InputError
 from dreamr_bids.models.scores import Accuracy, balanced_accuracy
 
-CLEAR_CASE = 0.9  # a quantile of the margins of real samples
+CONFIDENCE = 3.0  # log-odds: a probability of 0.95
+USUAL, EXTREME = 0.5, 0.96  # quantiles of the margins of real samples
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,7 @@ class Target(ABC):
 
     @abstractmethod
     def typical_margins(self, outputs: Tensor) -> Tensor:
-        """(directions,): the margin of real samples that clearly lie in each; may be infinite."""
+        """(directions,): the margin at which to stop, given the outputs of real samples."""
 
     # Summarising
 
@@ -209,10 +210,15 @@ class Classes(Target):
         return outputs.softmax(1)
 
     def typical_margins(self, outputs: Tensor) -> Tensor:
+        """The smallest flip is adversarial, so a counterfactual goes on until the classifier is
+        confident: at least as much as of the usual member of the class, and no more than of its clearest.
+        """
         predicted = self.predict(outputs)
         assigned = predicted == torch.arange(self.width)[:, None]
+        assigned |= ~assigned.any(1, keepdim=True)  # a class that nobody gets is like the others
         margins = self.margin(outputs, predicted).where(assigned, torch.nan)
-        return margins.nanquantile(CLEAR_CASE, dim=1).nan_to_num(torch.inf, posinf=torch.inf)
+        usual, extreme = margins.nanquantile(torch.tensor([USUAL, EXTREME]), dim=1)
+        return torch.full_like(usual, CONFIDENCE).clamp(usual, extreme)
 
 
 def make_target(name: str, classes: Sequence[str]) -> Target:

@@ -1,8 +1,18 @@
 """The figure of one explanation."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from dreamr_bids.plotting.panels import DIVERGING, Panel, Scale, brain_panel, network_axis, thinned
+from dreamr_bids.plotting.panels import (
+    DIVERGING,
+    Panel,
+    Scale,
+    brain_panel,
+    matrix_panel,
+    network_axis,
+    thinned,
+)
 from dreamr_bids.plotting.templating import draw
 from dreamr_bids.signals.regions import Atlas
 
@@ -17,11 +27,13 @@ def explanation_figure(
     atlas: Atlas,
     span: tuple[float, float],
     epoch: tuple[np.ndarray, tuple[float, float]] | None = None,
+    traits: Sequence[Panel] = (),
 ) -> str:
     """The text of an SVG file. A missing region is NaN.
 
     The series are (time, regions), and `span` is their start and end in seconds. With `epoch`, the
     mean change of an epoch and its window, that takes the place of the change in connectivity.
+    `traits` are drawn in a row below.
     """
     order, down, borders = network_axis(atlas.networks, len(atlas.names))
 
@@ -48,9 +60,8 @@ def explanation_figure(
         panels["matrix"] = carpet("Mean change of an epoch", mean, scale, window, axis)
         title, scale = "Mean change by region", Scale.around_zero(regional, "SD")
     else:
-        scale, axis = Scale.around_zero(fc_change, "r"), "regions, in the same order"
-        picture = scale.picture(thinned(fc_change[np.ix_(order, order)]))
-        panels["matrix"] = Panel("Change in connectivity", picture, scale, (), axis, down, borders)
+        scale = Scale.around_zero(fc_change, "r")
+        panels["matrix"] = matrix_panel("Change in connectivity", fc_change, scale, atlas, 200)
         title, scale = "Root-mean-square change by region", Scale.from_zero(regional, "SD")
     panels["brain"] = brain_panel(regional, atlas, title, scale)
-    return draw("explanation.svg", panels=panels)
+    return draw("explanation.svg", panels=panels, traits=traits)

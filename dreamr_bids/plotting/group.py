@@ -13,23 +13,23 @@ from matplotlib.figure import Figure
 from nilearn.plotting import plot_connectome
 from scipy.spatial.distance import squareform
 
-from dreamr_bids.derivatives.group import CohortMap
+from dreamr_bids.derivatives.group import KIND_OF, TABLES, CohortMap, GroupSummary
+from dreamr_bids.models.guidance import LAG, SPECTRUM, VARIABILITY
 from dreamr_bids.models.scores import Curve
 from dreamr_bids.plotting.panels import (
     DIVERGING,
     SEQUENTIAL,
-    Panel,
     Scale,
     brain_panel,
+    matrix_panel,
     network_axis,
-    thinned,
+    spectrum_panel,
 )
 from dreamr_bids.plotting.templating import draw
 from dreamr_bids.signals.regions import Atlas, region_centres
 
 MOST_EDGES = 150
 MOST_NAMES = 50
-MATRIX_PIXELS = (400, 400)
 
 
 def _compared(each: CohortMap, kind: str) -> dict[str, np.ndarray]:
@@ -38,7 +38,7 @@ def _compared(each: CohortMap, kind: str) -> dict[str, np.ndarray]:
     columns = {
         f"{first} turned into {second}": "to_second",
         f"{second} turned into {first}": "to_first",
-        f"Pooled: {second} − {first}": "effect",
+        f"Pooled: {second} − {first}": "mean" if "mean" in each.tables[kind] else "effect",
         f"Real: {second} − {first}": "real",
     }
     vectors = {title: each.tables[kind][name].to_numpy(float) for title, name in columns.items()}
@@ -49,33 +49,67 @@ def _flagged(table: pd.DataFrame, otherwise: float) -> np.ndarray:
     return table["effect"].where(table["flagged"], otherwise).to_numpy(float)
 
 
-def brain_figure(each: CohortMap, atlas: Atlas, unit: str) -> str | None:
+def brain_figure(each: CohortMap, atlas: Atlas, summary: GroupSummary) -> str | None:
     """Nothing if the atlas has no volume."""
     table, contrast = each.tables["regions"], each.summary.contrast
-    shown = _compared(each, "regions") | {"Flagged regions": _flagged(table, np.nan)}
+    shown, panels = _compared(each, "regions"), []
+    if "edges" in each.tables:
+        sizes = table["effect"].to_numpy(float)
+        scale = Scale.from_zero(sizes, summary.units_of("regions"))
+        title = f"Size of each region's change in {KIND_OF[summary.leading]}"
+        panels += [
+            brain_panel(sizes, atlas, title, scale),
+            brain_panel(_flagged(table, np.nan), atlas, "Flagged regions", scale),
+        ]
+        table = table.assign(effect=table["mean"])
+        shown = shown if summary.leading == "edges" else {}
+    else:
+        shown["Flagged regions"] = _flagged(table, np.nan)
     if "glm" in table:
         shown[f"GLM: {contrast.second} − {contrast.first}"] = table["glm"].to_numpy(float)
-    panels = [
-        brain_panel(values, atlas, title, _scale(title, values, table, unit))
+    panels += [
+        brain_panel(values, atlas, title, _scale(title, values, table, summary.units))
         for title, values in shown.items()
     ]
-    if "edges" in each.tables:
-        size, title = table["rms"].to_numpy(float), "Root-mean-square change of the signal"
-        panels.append(brain_panel(size, atlas, title, Scale.from_zero(size, "SD")))
     if None in panels:
         return None
     return draw("panels.svg", panels=panels, columns=2, margin=10, size=(520, 250), fit="xMidYMid")
 
 
-def matrix_figure(each: CohortMap, atlas: Atlas, unit: str) -> str | None:
+def matrix_figure(each: CohortMap, atlas: Atlas, summary: GroupSummary) -> str | None:
     if (table := each.tables.get("edges")) is None:
         return None
-    order, down, borders = network_axis(atlas.networks, len(atlas.names))
+    shown = _compared(each, "edges") | {"Flagged edges": _flagged(table, 0)}
+    panels = [
+        matrix_panel(title, squareform(vector), _scale(title, vector, table, summary.units), atlas)
+        for title, vector in shown.items()
+    ]
+    return draw("panels.svg", panels=panels, columns=3, margin=75, size=(282, 282), fit="none")
+
+
+def time_figure(each: CohortMap, atlas: Atlas, summary: GroupSummary) -> str | None:
+    """For each measure of time: the explanation, the real difference and the flags."""
+    if "edges" not in each.tables:
+        return None
     panels = []
-    for title, vector in (_compared(each, "edges") | {"Flagged edges": _flagged(table, 0)}).items():
-        scale = _scale(title, vector, table, unit)
-        picture = scale.picture(thinned(squareform(vector)[np.ix_(order, order)], MATRIX_PIXELS))
-        panels.append(Panel(title, picture, scale, down=down, borders=borders))
+    for kind in (LAG, SPECTRUM, VARIABILITY):
+        table, unit = each.tables[TABLES[kind]], summary.units_of(TABLES[kind])
+        shown = {
+            f"Pooled: {kind}": table["effect"].to_numpy(float),
+            f"Real: {kind}": table["real"].to_numpy(float),
+            f"Flagged: {kind}": _flagged(table, 0),
+        }
+        for title, vector in shown.items():
+            scale = _scale(title, vector, table, unit)
+            if kind == SPECTRUM:
+                values = vector.reshape(-1, len(atlas.names)).T
+                panels.append(
+                    spectrum_panel(title, values, table["frequency"].unique(), scale, atlas)
+                )
+            else:
+                values = squareform(vector)
+                signed = np.triu(values) - np.tril(values) if kind == LAG else values
+                panels.append(matrix_panel(title, signed, scale, atlas))
     return draw("panels.svg", panels=panels, columns=3, margin=75, size=(282, 282), fit="none")
 
 
@@ -85,10 +119,12 @@ def _scale(title: str, values: np.ndarray, table: pd.DataFrame, unit: str) -> Sc
     return Scale.around_zero(values if own else table["effect"].to_numpy(float), unit)
 
 
-def connectome_figure(each: CohortMap, atlas: Atlas, unit: str) -> str | None:
-    """The strongest flagged edges, on the brain or else on a circle."""
-    if "edges" not in each.tables or not (effect := _flagged(each.tables["edges"], 0)).any():
+def connectome_figure(each: CohortMap, atlas: Atlas, summary: GroupSummary) -> str | None:
+    """The strongest flagged pairs of the leading kind, on the brain or else on a circle."""
+    table, unit = each.tables[summary.leading], summary.units_of(summary.leading)
+    if "source" not in table or not (effect := _flagged(table, 0)).any():
         return None
+    effect = np.abs(effect) if summary.leading == TABLES[LAG] else effect  # a line has no arrow
     least = np.sort(np.abs(effect[effect != 0]))[-MOST_EDGES:][0]
     matrix = squareform(np.where(np.abs(effect) >= least, effect, 0))
     limit, centres = np.abs(matrix).max(), region_centres(atlas)

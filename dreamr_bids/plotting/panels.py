@@ -101,6 +101,25 @@ def network_axis(
     return order, ticks, borders[1:-1] if len(borders) < 26 else []
 
 
+def matrix_panel(
+    title: str, values: np.ndarray, scale: Scale, atlas: Atlas, pixels: int = 400
+) -> Panel:
+    """A (regions, regions) matrix, with each network's regions together."""
+    order, down, borders = network_axis(atlas.networks, len(atlas.names))
+    picture = scale.picture(thinned(values[np.ix_(order, order)], (pixels, pixels)))
+    return Panel(title, picture, scale, (), "regions, in the same order", down, borders)
+
+
+def spectrum_panel(
+    title: str, values: np.ndarray, frequencies: Sequence[float], scale: Scale, atlas: Atlas
+) -> Panel:
+    """A (regions, bands) matrix, with the bands' centres in Hz."""
+    order, down, borders = network_axis(atlas.networks, len(atlas.names))
+    across = [(0.0, f"{frequencies[0]:.2g}"), (1.0, f"{frequencies[-1]:.2g}")]
+    picture = scale.picture(thinned(values[order], (400, len(frequencies))))
+    return Panel(title, picture, scale, across, "frequency (Hz), by octaves", down, borders)
+
+
 @dataclass(frozen=True, eq=False)
 class Slices:
     """From the bottom up, with left on the left. A pixel holds a region or node, or else -1."""

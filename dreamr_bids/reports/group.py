@@ -5,11 +5,25 @@ from pathlib import Path
 
 import pandas as pd
 
-from dreamr_bids.derivatives.group import FLAGGED, CohortMap, MapSummary, read_group, read_map
+from dreamr_bids.derivatives.group import (
+    FLAGGED,
+    UNITS,
+    CohortMap,
+    GroupSummary,
+    MapSummary,
+    read_group,
+    read_map,
+)
 from dreamr_bids.derivatives.store import Output, write
 from dreamr_bids.errors import InputError
 from dreamr_bids.models.card import Card
-from dreamr_bids.plotting.group import brain_figure, connectome_figure, curves_figure, matrix_figure
+from dreamr_bids.plotting.group import (
+    brain_figure,
+    connectome_figure,
+    curves_figure,
+    matrix_figure,
+    time_figure,
+)
 from dreamr_bids.plotting.templating import data_uri
 from dreamr_bids.reports.citation import cite_only
 from dreamr_bids.reports.pages import page, render
@@ -21,6 +35,7 @@ DRAWN = {
     "brain": brain_figure,
     "connectome": connectome_figure,
     "matrices": matrix_figure,
+    "time": time_figure,
 }
 
 
@@ -62,8 +77,7 @@ def report_group(path: Path, card: Card, atlas: Atlas, out_dir: Path) -> Path:
     gallery = _Gallery(out_dir)
     curves = gallery.add("training", curves_figure(card.curves))
     sections = [
-        _section(read_map(each, path.parent), atlas, summary.units, gallery)
-        for each in summary.maps
+        _section(read_map(each, path.parent), atlas, summary, gallery) for each in summary.maps
     ]
     methods = [each.method for each in summary.methods]
     paragraph, references = cite_only(out_dir, card, methods, path.parent)
@@ -72,6 +86,7 @@ def report_group(path: Path, card: Card, atlas: Atlas, out_dir: Path) -> Path:
         card=card,
         result=summary,
         sections=sections,
+        measured={(each.metric, each.of): each for each in summary.validation},
         curves=curves,
         threshold=FLAGGED,
         paragraph=paragraph,
@@ -81,8 +96,8 @@ def report_group(path: Path, card: Card, atlas: Atlas, out_dir: Path) -> Path:
     return write([Output(out_dir / "group.html", text)], out_dir)[0]
 
 
-def _section(each: CohortMap, atlas: Atlas, unit: str, gallery: _Gallery) -> Section:
-    drawn = {name: figure(each, atlas, unit) for name, figure in DRAWN.items()}
+def _section(each: CohortMap, atlas: Atlas, summary: GroupSummary, gallery: _Gallery) -> Section:
+    drawn = {name: figure(each, atlas, summary) for name, figure in DRAWN.items()}
     stem, tables = each.summary.stem, each.tables
     return Section(
         each.summary,
@@ -90,6 +105,7 @@ def _section(each: CohortMap, atlas: Atlas, unit: str, gallery: _Gallery) -> Sec
         {
             kind: table.assign(size=table["effect"].abs()).nlargest(TOP, ["flagged", "size"])
             for kind, table in tables.items()
+            if kind not in UNITS or table["probability"].notna().any()
         },
         {name: gallery.add(f"{stem}_desc-{name}", svg) for name, svg in drawn.items() if svg},
     )

@@ -1,6 +1,6 @@
 """The explanations of one participant, as a section of their page."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,12 +12,20 @@ from dreamr_bids.derivatives.store import Output, write
 from dreamr_bids.explain.explainer import regional_change
 from dreamr_bids.models.card import Card
 from dreamr_bids.plotting.explanation import explanation_figure
+from dreamr_bids.plotting.panels import Panel, Scale, matrix_panel, spectrum_panel
 from dreamr_bids.reports.pages import render, section_path, write_page
 from dreamr_bids.signals.regions import Atlas
 
 TOP = 5
 ALIKE = ("sub-", "space-", "cohort-", "res-", "den-")  # in all of a participant's runs
 FIGURE_BYTES = 4_000_000  # on the page; the rest are files only
+TRAITS = (  # a title, and its table's desc and suffix
+    ("Change in lags", "lagdiff", "relmat"),
+    ("Change in spectra", "spectrumdiff", "spectrum"),
+    ("Change in variability", "variabilitydiff", "relmat"),
+    ("Own part: {}", "individual", "relmat"),
+    ("Own part: {}", "individual", "spectrum"),
+)
 
 
 @dataclass(frozen=True)
@@ -71,7 +79,21 @@ def _draw(stored: StoredExplanation, atlas: Atlas) -> tuple[str, np.ndarray, np.
     if sidecar.epoch_window:
         epoch = stored.changes(*made.shape).mean(0) + blank, sidecar.epoch_window
     regional = regional_change(epoch[0] if epoch else change, signed=bool(epoch))
-    return explanation_figure(made + blank, change, fc, regional, atlas, span, epoch), regional, fc
+    traits = list(_traits(stored, atlas))
+    figure = explanation_figure(made + blank, change, fc, regional, atlas, span, epoch, traits)
+    return figure, regional, fc
+
+
+def _traits(stored: StoredExplanation, atlas: Atlas) -> Iterator[Panel]:
+    """The changes in time and the person's own part, as far as the explanation holds them."""
+    for form, desc, suffix in TRAITS:
+        if about := stored.describe(desc, suffix):
+            values, title = stored.read(desc, suffix), form.format(about.kind)
+            scale = Scale.around_zero(values, "" if about.frequencies else "r")
+            if about.frequencies:
+                yield spectrum_panel(title, values.T, about.frequencies, scale, atlas)
+            else:
+                yield matrix_panel(title, values, scale, atlas, 200)
 
 
 def _largest(values: np.ndarray) -> list[int]:

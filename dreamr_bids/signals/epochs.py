@@ -58,6 +58,10 @@ class Resampled:
         first = math.floor(centre - (frames - 1) / 2 + 0.5)
         return slice(first, first + frames) if 0 <= first <= len(self.values) - frames else None
 
+    def like(self, values: np.ndarray) -> np.ndarray:
+        """Other series of the run's own frames, on this time scale. They are not z-scored again."""
+        return values if len(values) == len(self.values) else _resample(values, len(self.values))
+
     def change_of_run(self, spans: Sequence[slice], changes: Sequence[np.ndarray]) -> np.ndarray:
         """Changes to these spans of frames, on the run's own frames. Overlaps are averaged."""
         total, holders = np.zeros_like(self.values), np.zeros((len(self.values), 1), np.float32)

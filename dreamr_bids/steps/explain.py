@@ -14,14 +14,15 @@ from dreamr_bids.derivatives.catalogue import (
     read_explanations,
     remove_superseded,
 )
-from dreamr_bids.derivatives.explanations import Question, explanation_outputs
+from dreamr_bids.derivatives.explanations import Answers, Question, explanation_outputs
 from dreamr_bids.derivatives.names import run_of
 from dreamr_bids.derivatives.samples import SampledRun, sample_run
 from dreamr_bids.derivatives.series import read_series
 from dreamr_bids.derivatives.sources import Sources
 from dreamr_bids.derivatives.store import write
 from dreamr_bids.errors import InputError
-from dreamr_bids.explain.explainer import Explainer, Explanation
+from dreamr_bids.explain.explainer import Explainer
+from dreamr_bids.explain.reliability import consensus
 from dreamr_bids.models.card import Card
 from dreamr_bids.models.store import Predictor
 from dreamr_bids.signals.regions import paint
@@ -71,19 +72,14 @@ def explain_series(
                     for direction in directions or predictor.target.directions
                     for method in options.methods
                 ]
-        fold, classifier = predictor.parts(number)
-        explainer = Explainer(classifier, predictor.model.prior, predictor.target, fold.typical)
         for method in options.methods:
             own = (each for each in questions if each.method == method and each.rows)
             pending = [each for each in own if not each.is_answered(out_dir, bool(atlas.images))]
-            for question, answers in _answer(pending, explainer, options.batch_size):
+            for question, answers in _answer(pending, predictor, options.batch_size):
                 run = question.sampled.series.run
                 with batch.attempting(run):
                     painter = partial(paint, atlas=atlas, run=runs.get(run))
-                    write(
-                        explanation_outputs(question, answers, fold.judge, painter, out_dir),
-                        out_dir,
-                    )
+                    write(explanation_outputs(question, answers, painter, out_dir), out_dir)
         batch.advance("explained", len(paths))
     found = counterfactuals_of(map(run_of, timeseries), out_dir)
     batch.files += [each.path for each in read_explanations(found, card)]
@@ -92,7 +88,7 @@ def explain_series(
 
 def _by_fold(
     timeseries: Sequence[Path], table: SampleTable, predictor: Predictor, batch_size: int | None
-) -> Iterator[tuple[int, list[Path]]]:
+) -> Iterator[tuple[int | None, list[Path]]]:
     """A fold, and series of it that are few enough to hold in memory and to lose in a kill."""
     by_fold = defaultdict(list)
     for path in timeseries:
@@ -114,22 +110,34 @@ def _load(path: Path, table: SampleTable, card: Card) -> SampledRun:
     return sampled
 
 
+def explainer_for(predictor: Predictor, fold: int | None) -> Explainer:
+    classifier, prior = predictor.ensemble.classifier(fold), predictor.model.prior
+    return Explainer(classifier, prior, predictor.target, predictor.guidance(fold))
+
+
 def _answer(
-    questions: Sequence[Question], explainer: Explainer, batch_size: int | None
-) -> Iterator[tuple[Question, list[Explanation]]]:
-    """The questions have one method and seed, and their samples share batches."""
+    questions: Sequence[Question], predictor: Predictor, batch_size: int | None
+) -> Iterator[tuple[Question, Answers]]:
+    """The questions have one fold, method and seed, and their samples share batches.
+
+    A sample's noise goes by its data, so that it has the same explanation under any name.
+    """
     if not questions:
         return
+    first = questions[0]
+    explainer, pairs = explainer_for(predictor, first.fold), predictor.ensemble.pairs(first.fold)
     work = [(each, each.sampled.spans[row]) for each in questions for row in each.rows]
-    answers = iter(
+    made = iter(
         explainer.explain(
             [torch.from_numpy(each.sampled.resampled.values[span]) for each, span in work],
             [explainer.target.directions.index(each.direction) for each, _ in work],
-            [f"{each.sampled.series.run} {span.start}" for each, span in work],
-            questions[0].method,
-            questions[0].seed,
+            [f"{each.sampled.series.sidecar.digest} {span.start}" for each, span in work],
+            first.method,
+            first.seed,
             batch_size,
         )
     )
+    common = predictor.model.common if first.method == "dreamr" else None
     for each in questions:
-        yield each, [next(answers) for _ in each.rows]
+        own = [next(made) for _ in each.rows]
+        yield each, Answers(own, consensus(explainer, pairs, own), common)

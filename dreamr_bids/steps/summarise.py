@@ -19,7 +19,9 @@ from dreamr_bids.group.analysis import analyse
 from dreamr_bids.group.sums import sum_cohort
 from dreamr_bids.group.units import UnitReader
 from dreamr_bids.models.card import read_card
+from dreamr_bids.models.devices import torch_threads
 from dreamr_bids.models.store import Predictor
+from dreamr_bids.steps.validate import validate
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +56,7 @@ def summarise_cohort(
     known = options.classifier or not card.probe
     predictor = Predictor(model, options.classifier, torch.device("cpu")) if known else None
     reader = UnitReader(card, table, sources, counterfactuals, wanted, predictor)
-    with threadpool_limits(1):  # the threads go to reading tables
+    with threadpool_limits(1), torch_threads(1):  # the threads go to reading tables
         sums = sum_cohort(timeseries, reader, threads)
         if not sums.rows.metrics:
             raise InputError(
@@ -62,6 +64,12 @@ def summarise_cohort(
                 f"{' and --method' if options.methods else ''}"
                 f"{' and --target-class' if directions else ''}; run the participant level first."
             )
-        summary, maps = analyse(sums, card, options.left_out)
+        validation = []
+        if predictor:
+            used = [name for name in NAMES if any(name == own for own, _ in sums.rows.results)]
+            validation = validate(
+                timeseries, table, sums.rows.samples, predictor, used, folder.parent, threads
+            )
+        summary, maps = analyse(sums, card, options.left_out, validation)
     metrics = pd.DataFrame(sums.rows.metrics)
     return write_group(summary, maps, metrics, reader.features.atlas, folder)

@@ -2,14 +2,13 @@
 
 import shutil
 import sys
-import tempfile
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import astuple, dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 
-import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
@@ -19,9 +18,11 @@ from dreamr_bids.dataset.files import digest
 from dreamr_bids.dataset.samples import Sample, SampleTable
 from dreamr_bids.derivatives.names import run_of
 from dreamr_bids.derivatives.options import Resources
-from dreamr_bids.derivatives.samples import SampledRun, Window, sample_run, time_scale
+from dreamr_bids.derivatives.samples import Window, load_cohort, sample_run, time_scale
 from dreamr_bids.derivatives.series import StoredSeries, read_series, read_series_sidecar
 from dreamr_bids.errors import InputError
+from dreamr_bids.explain.guidance import learn_guidance
+from dreamr_bids.explain.reliability import common_patterns
 from dreamr_bids.models.card import (
     FORMAT_VERSION,
     AtlasRecord,
@@ -33,15 +34,15 @@ from dreamr_bids.models.card import (
     has_model,
     read_card,
 )
-from dreamr_bids.models.cohort import Cohort
+from dreamr_bids.models.cohort import Cohort, check_folds
 from dreamr_bids.models.decoding.crossfit import CrossFit, cross_fit
 from dreamr_bids.models.decoding.external import check_classifier, load_classifier, probe
 from dreamr_bids.models.decoding.prediction import Classifier
 from dreamr_bids.models.devices import choose_device, torch_threads
 from dreamr_bids.models.diffusion.prior import train_prior
-from dreamr_bids.models.presets import CLASSIFIERS, PRESETS
+from dreamr_bids.models.presets import CLASSIFIERS, PRESETS, default_classifier
 from dreamr_bids.models.store import Model, load_same_classifier, save_model
-from dreamr_bids.models.targets import Target, make_target
+from dreamr_bids.models.targets import make_target
 from dreamr_bids.models.training.distributed import Ranks, join_torchrun
 from dreamr_bids.models.training.trainer import Trainer
 
@@ -54,7 +55,7 @@ class ModelOptions:
 
     predict: str
     classes: Sequence[str] = ()  # by default, all in the table
-    classifier: str
+    classifier: str | None = None
     preset: str
     folds: int
     seed: int
@@ -105,37 +106,41 @@ def _train(
     trs = (read_series_sidecar(path).repetition_time for path in paths)
     tr, window = time_scale(trs, table, target, options.epoch_window)
     sampled = (sample_run(_like(first, path), table, tr, window) for path in paths)
-    cohort, digests = _load_cohort(sampled, target, window is not None, folder.parent)
+    cohort, digests = load_cohort(sampled, target, window is not None, tr, folder.parent)
 
-    classifier, known_by = _classifier(options.classifier, cohort, trainer.device)
+    existing = read_card(folder) if has_model(folder) else None
+    kept = existing.classifier if existing and not existing.probe else None
+    spec = options.classifier or kept or default_classifier(options.preset)
+    classifier, known_by = _classifier(spec, cohort, trainer.device)
     recipe = Recipe(
         classes=tuple(classes),
         epoch_window=window,
-        classifier=options.classifier,
+        classifier=spec,
         preset=options.preset,
         seed=options.seed,
         runs={run: RunRecord(series=own, labels=table.digest(run)) for run, own in digests.items()},
     )
     identity = recipe.identity(options.folds)
-    if has_model(folder):
-        existing = read_card(folder)
-        if existing.identity(len(existing.folds)) != identity:
+    if existing:
+        if existing.identity(existing.asked_folds) != identity:
             raise InputError(
                 f"{folder} was trained on other data or options, and is never overwritten; "
                 "move it away, or choose another output folder."
             )
-        load_same_classifier(options.classifier, existing, trainer.device)
+        load_same_classifier(spec, existing, trainer.device)
         return
 
     if options.checkpoints:
         name = digest(__version__, identity, astuple(preset))
         trainer = replace(trainer, checkpoints=Path(options.checkpoints, name))
+    check_folds(cohort.labelled().samples, target, options.folds)
     fit = cross_fit(cohort, classifier, preset, options.folds, trainer)
     if trainer.progress and ranks.rank == 0:
-        print(f"  balanced accuracy over the folds: {fit.accuracy}", file=sys.stderr)
-    prior = train_prior(cohort.series, cohort.groups, cohort.epochs, preset, trainer)
+        print(f"  held-out balanced accuracy: {fit.accuracy}", file=sys.stderr)
+    prior = train_prior(cohort.series, cohort.groups, cohort.epochs, preset, trainer, cohort.window)
     if ranks.rank:
         return  # the first rank writes the model
+    guidance = learn_guidance(fit, trainer.device)
     card = Card(
         **dict(recipe),
         format_version=FORMAT_VERSION,
@@ -153,8 +158,10 @@ def _train(
         curves=trainer.curves,
         versions={"dreamr": __version__} | {name: version(name) for name in LIBRARIES},
         fingerprint=identity,
+        fold_option=options.folds,
+        guidance=guidance,
     )
-    save_model(Model(fit.folds, prior), card, folder)
+    save_model(Model(fit.ensemble, prior, common_patterns(fit, prior, guidance)), card, folder)
     if trainer.checkpoints:
         shutil.rmtree(trainer.checkpoints, ignore_errors=True)
 
@@ -169,31 +176,6 @@ def _like(first: StoredSeries, path: Path) -> StoredSeries:
     return series
 
 
-def _load_cohort(
-    runs: Iterable[SampledRun], target: Target, epochs: bool, scratch: Path
-) -> tuple[Cohort, dict[str, str]]:
-    """The cohort, and the digest of each run's series.
-
-    Its series are mapped from a nameless file, so they need not fit in memory.
-    """
-    digests, samples, spans, rows = {}, [], [], 0
-    scratch.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryFile(dir=scratch) as file:
-        for each in runs:
-            digests[each.series.run] = each.series.sidecar.digest
-            file.write(each.resampled.values.tobytes())
-            samples += each.samples
-            spans += [slice(rows + span.start, rows + span.stop) for span in each.spans]
-            rows += len(each.resampled.values)
-        if not spans:
-            raise InputError(
-                "No event's epoch lies inside its run; give onsets and --epoch-window in seconds."
-            )
-        file.flush()
-        frames = torch.from_numpy(np.memmap(file, np.float32, "r+").reshape(rows, -1))
-    return Cohort([frames[span] for span in spans], samples, target, epochs), digests
-
-
 def _classifier(
     spec: str, cohort: Cohort, device: torch.device
 ) -> tuple[str | Classifier, Probe | None]:
@@ -206,13 +188,13 @@ def _classifier(
 
 
 def _fold_records(runs: Sequence[Sample], fit: CrossFit) -> tuple[FoldRecord, ...]:
-    records = []
-    for fold in range(len(fit.folds)):
-        groups = {group for group, own in fit.fold_of.items() if own == fold}
-        people = {f"sub-{each.participant}" for each in runs if each.group in groups}
-        records.append(
-            FoldRecord(
-                fold=fold + 1, participants=tuple(sorted(people)), groups=tuple(sorted(groups))
-            )
-        )
-    return tuple(records)
+    people: dict[int | None, set[str]] = defaultdict(set)
+    groups: dict[int, set[str]] = defaultdict(set)
+    for each in runs:
+        people[fit.fold_of.get(each.group)].add(f"sub-{each.participant}")
+    for group, fold in fit.fold_of.items():
+        groups[fold].add(group)
+    return tuple(
+        FoldRecord(fold=n, participants=tuple(sorted(people[n])), groups=tuple(sorted(groups[n])))
+        for n in sorted(groups)
+    )

@@ -63,7 +63,7 @@ def test_the_files_agree_with_each_other_and_with_the_model(toy_out):
 
         assert path.name[:6] in card.folds[sidecar["Fold"] - 1].participants
         scans = torch.tensor(np.array([original, made]), dtype=torch.float32)
-        before, after = model.folds[sidecar["Fold"] - 1].classifier(scans).softmax(1)
+        before, after = model.ensemble.classifier(sidecar["Fold"])(scans).softmax(1)
         target = card.classes.index(sidecar["TargetClass"])
         assert sidecar["ProbabilityBefore"] == pytest.approx(float(before[target]), abs=1e-4)
         assert sidecar["ProbabilityAfter"] == pytest.approx(float(after[target]), abs=1e-4)
@@ -75,7 +75,7 @@ def test_the_files_agree_with_each_other_and_with_the_model(toy_out):
 def test_siblings_share_a_fold(toy_out):
     folds = [each["Fold"] for each in sidecars(toy_out).values()]
     assert folds[::2] == folds[1::2]
-    assert set(folds) == {1, 2, 3}
+    assert set(folds) == set(range(1, 13))
 
 
 def test_selection_and_batch_size_change_nothing(

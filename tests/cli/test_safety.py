@@ -73,7 +73,7 @@ def test_kills_leave_whole_files_and_a_rerun_finishes(
     toy, toy_out, tmp_path, assert_same_explanations
 ):
     arguments = (toy, tmp_path, "participant", *QUICK, "--nprocs", 2, "--omp-nthreads", 1)
-    for moment in ("sub-*/func/*.tsv", ".work/checkpoints/*/*fold 2*", "sub-*/func/*fcdiff*"):
+    for moment in ("sub-*/func/*.tsv", ".work/checkpoints/*/*fraction 2*", "sub-*/func/*fcdiff*"):
         job = start(*arguments)
         while not any(tmp_path.glob(moment)):
             assert job.poll() is None, job.stdout.read()
@@ -112,7 +112,7 @@ def test_eight_jobs_at_once_train_one_model_and_agree_with_one_job(
         jobs.append(start(toy, out, "participant", *options, **nowhere))
     printed = [job.communicate()[0] for job in jobs]
     assert [job.returncode for job in jobs] == [0] * 8, printed
-    assert sum("classifier fold 1" in each for each in printed) == 1
+    assert sum("prior fraction 1" in each for each in printed) == 1
     assert assert_same_explanations(out, toy_out) == 24
     assert stamps(toy) == before
 

@@ -10,16 +10,18 @@ from dreamr_bids.explain.explainer import Explainer, find_method
 from dreamr_bids.explain.methods import NAMES
 from dreamr_bids.explain.metrics import stability
 from dreamr_bids.explain.problem import Problem
-from dreamr_bids.explain.search import BUDGET, OVERSHOOT, TOLERANCE
+from dreamr_bids.explain.search import TOLERANCE
 from dreamr_bids.models.diffusion.denoiser import Denoiser, Remainder
 from dreamr_bids.models.diffusion.prior import Prior
 from dreamr_bids.models.diffusion.schedule import add_noise, levels, step
 from dreamr_bids.models.features import standardise
+from dreamr_bids.models.guidance import BUDGET, Guidance
 from dreamr_bids.models.presets import PRESETS
 from dreamr_bids.models.randomness import seeded, stream
 from dreamr_bids.models.targets import Classes
 
 AB = Classes("group", ("a", "b"))
+GUIDANCE = Guidance((3.0, 3.0), {"connectivity": 1.0}, {"connectivity": "cohort"})
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +31,7 @@ def problem(fitted):
     with seeded(0):
         prior = Prior(trained.regions, False, PRESETS["quick"])
         prior.gaussian.load_state_dict(trained.gaussian.state_dict())
-        prior.autoencoder = trained.autoencoder
+        prior.autoencoder, prior.people = trained.autoencoder, trained.people
         for fraction in "01":
             network = Remainder(trained.regions, PRESETS["quick"].denoiser)
             torch.nn.init.normal_(network.head.weight, std=0.02)
@@ -37,12 +39,18 @@ def problem(fitted):
     scans = scans[:5]
     noise = torch.randn(scans.shape, generator=stream(0))
     return Problem(
-        scans, classifier(scans).argmin(1), noise, classifier, prior.requires_grad_(False), AB
+        scans,
+        classifier(scans).argmin(1),
+        noise,
+        classifier,
+        prior.requires_grad_(False),
+        AB,
+        GUIDANCE,
     )
 
 
-def explain(problem, method="dreamr", typical=2.0, rows=range(5), **options):
-    explainer = Explainer(problem.classifier, problem.prior, AB, torch.full((2,), typical))
+def explain(problem, method="dreamr", guidance=GUIDANCE, rows=range(5), **options):
+    explainer = Explainer(problem.classifier, problem.prior, AB, guidance)
     scans, targets = problem.scans[list(rows)], problem.goals[list(rows)].tolist()
     return explainer.explain(list(scans), targets, list(map(str, rows)), method, **options)
 
@@ -80,13 +88,16 @@ def test_every_method_flips_whatever_the_batch(problem, method):
         assert (alone.difference - together[row].difference).square().mean().sqrt() < 1e-3
 
 
-def test_search_stops_at_the_typical_margin_or_the_budget(problem):
-    for each in explain(problem, typical=0.6):
+@pytest.mark.parametrize("method", NAMES)
+def test_every_method_stops_at_the_same_confidence(problem, method):
+    for each in explain(problem, method):
         margin = AB.margin(each.after.log()[None], torch.tensor([each.target]))
-        assert float(margin) == pytest.approx(0.6 * OVERSHOOT, abs=TOLERANCE + 1e-3)
-    sizes = [
-        float(each.difference.square().mean().sqrt()) for each in explain(problem, typical=99.0)
-    ]
+        assert float(margin) == pytest.approx(3, rel=TOLERANCE + 1e-3)
+
+
+def test_a_budget_stops_a_flipped_scan_short_of_its_margin(problem):
+    made = explain(problem, guidance=Guidance((torch.inf, torch.inf), budget=BUDGET))
+    sizes = [float(each.difference.square().mean().sqrt()) for each in made]
     assert min(sizes) == pytest.approx(BUDGET, rel=0.021)
 
 

@@ -59,9 +59,9 @@ def test_agreement_counts_the_two_directions_with_opposite_signs():
 
 def test_transfer_leaves_out_what_the_judge_already_assigned():
     results = [
-        Result(True, True, True, 0.1, 0),
-        Result(True, False, True, 0.2, 0),
-        Result(False, False, False, 0.6, 0),
+        Result(True, 0.1, 0, True, True),
+        Result(True, 0.2, 0, False, True),
+        Result(False, 0.6, 0, False, False),
     ]
     assert Summary.of(results) == Summary(3, pytest.approx(2 / 3), 0.5, pytest.approx(0.3), 0)
     assert math.isnan(Summary.of(results[:1]).transfer)

@@ -62,11 +62,13 @@ def test_a_few_effects_among_many_are_found_with_their_signs():
 def test_features_are_fisher_transformed_and_pass_over_a_missing_region():
     scan = np.random.default_rng(0).standard_normal((30, 4))
     z = np.arctanh(np.corrcoef(scan.T) - np.eye(4))
-    features = Features(ATLAS, epochs=False)
+    features = Features(ATLAS, epochs=False, tr=2.0)
     vector = features.of(scan, np.array([False, False, False, True]))
-    np.testing.assert_allclose(squareform(vector[features.edges])[:3, :3], z[:3, :3], atol=1e-6)
+    np.testing.assert_allclose(
+        squareform(vector[features.parts["edges"]])[:3, :3], z[:3, :3], atol=1e-6
+    )
     np.testing.assert_allclose(vector[features.regions], [*z[:3, :3].sum(0) / 2, np.nan], atol=1e-6)
     assert features.block_names == [("A", "A"), ("A", "B"), ("B", "B")]
     np.testing.assert_allclose(
-        vector[features.blocks], [np.nan, (z[0, 1] + z[1, 2]) / 2, z[0, 2]], atol=1e-6
+        vector[features.parts["networks"]], [np.nan, (z[0, 1] + z[1, 2]) / 2, z[0, 2]], atol=1e-6
     )

@@ -44,13 +44,26 @@ def weights(out):
 
 @pytest.fixture
 def options():
-    return ("train", "--preset", "quick", "--folds", 3, "--device", "cpu", "--nprocs", 1)
+    return (
+        "train",
+        "--preset",
+        "quick",
+        "--classifier",
+        "bolt",
+        "--folds",
+        3,
+        "--device",
+        "cpu",
+        "--nprocs",
+        1,
+    )
 
 
-def test_ranks_share_the_folds_and_fractions(toy, toy_out, tmp_path, options):
-    printed = torchrun(2, "-m", "dreamr_bids.cli.main", toy, tmp_path, *options)
+def test_ranks_share_the_folds_and_fractions(toy, tmp_path, options, dreamr):
+    printed = torchrun(2, "-m", "dreamr_bids.cli.main", toy, tmp_path / "two", *options)
+    assert dreamr(toy, tmp_path / "one", *options) == 0
     assert [printed.count(f"classifier fold {fold}:") for fold in (1, 2, 3)] == [1, 1, 1]
-    torch.testing.assert_close(weights(tmp_path), weights(toy_out))
+    torch.testing.assert_close(weights(tmp_path / "two"), weights(tmp_path / "one"))
 
 
 def test_ranks_share_the_batches_of_a_large_preset(toy, tmp_path, options):

@@ -30,14 +30,14 @@ def accuracy(labels, predicted, units=None, classes=2):
     return balanced_accuracy(labels, predicted, units or range(len(labels)), classes)
 
 
-@pytest.mark.parametrize("kind", ["bolt", "connectome"])
+@pytest.mark.parametrize("kind", ["stacked", "bolt", "connectome"])
 def test_planted_classes_are_told_apart(planted, kind):
     assert (
         held_out(cohort_of(list(torch.tensor(planted.scans)), planted.labels), kind).balanced > 0.85
     )
 
 
-@pytest.mark.parametrize("kind", ["bolt", "connectome"])
+@pytest.mark.parametrize("kind", ["stacked", "bolt", "connectome"])
 def test_scan_length_alone_predicts_nothing(kind):
     labels = [0, 1] * 150
     noise = (
@@ -48,11 +48,12 @@ def test_scan_length_alone_predicts_nothing(kind):
     )
 
 
-def test_repeated_scans_of_a_group_do_not_leak():
+@pytest.mark.parametrize("kind", ["stacked", "connectome"])
+def test_repeated_scans_of_a_group_do_not_leak(kind):
     people = standardise(torch.randn(60, 30, 12, generator=stream(0)))
     scans, labels = list(people.repeat(2, 1, 1)), [0, 1] * 60
-    assert held_out(cohort_of(scans, labels), "connectome").balanced > 0.7
-    assert held_out(cohort_of(scans, labels, [*range(60)] * 2), "connectome").balanced < 0.65
+    assert held_out(cohort_of(scans, labels), kind).balanced > 0.7
+    assert held_out(cohort_of(scans, labels, [*range(60)] * 2), kind).balanced < 0.65
 
 
 def test_matching_lengths_trims_only_what_differs_by_class():

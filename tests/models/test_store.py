@@ -6,6 +6,7 @@ import torch
 
 from dreamr_bids.errors import InputError
 from dreamr_bids.models.card import RunRecord, read_card
+from dreamr_bids.models.decoding.ensembles import PARTICIPANTS
 from dreamr_bids.models.diffusion.denoiser import Remainder
 from dreamr_bids.models.presets import Preset
 from dreamr_bids.models.store import WEIGHTS, load_model, save_model
@@ -29,9 +30,12 @@ def test_a_model_comes_back_whole(folder, tmp_path, planted):
     model.prior.distilled.networks["1"] = network
     save_model(model, card, tmp_path / "again")
     again, scans = load(tmp_path / "again"), torch.tensor(planted.scans[:2])
-    for each in (lambda m: m.prior.distilled(scans, 512), lambda m: m.folds[2].classifier(scans)):
+    for each in (
+        lambda m: m.prior.distilled(scans, 512),
+        lambda m: m.ensemble.classifier(2)(scans),
+    ):
         torch.testing.assert_close(each(again), each(model))
-    assert sorted(path.name for path in folder.iterdir()) == ["model.json", WEIGHTS]
+    assert sorted(path.name for path in folder.iterdir()) == ["model.json", PARTICIPANTS, WEIGHTS]
 
 
 def test_a_model_is_never_overwritten(folder):
@@ -46,8 +50,10 @@ def test_a_model_is_never_overwritten(folder):
     [
         (lambda card: card.pop("Classes"), "damaged .Classes"),
         (lambda card: card.update(FormatVersion=99), "upgrade dreamr"),
-        (lambda card: card.update(Classes=["a", "b", "c"]), "does not describe"),
-        (lambda card: card["Sizes"]["Classifier"].update(Width=10**6), "does not describe"),
+        (lambda card: card.update(Classes=["a", "b", "c"]), "each class needs a margin"),
+        (lambda card: card["Guidance"].update(Shares={"colour": 1}), "damaged"),
+        (lambda card: card["Folds"].pop(), "does not describe"),
+        (lambda card: card["Atlas"].update(Regions=["r"] * 10**4), "does not describe"),
         (lambda card: card["Sizes"]["Classifier"].update(Stride=0), "damaged"),
         (lambda card: card["Folds"][0].update(Fold=7), "damaged"),
         (lambda card: card.update(Classifier="os:getcwd"), "damaged"),
@@ -61,7 +67,7 @@ def test_a_damaged_card_is_named(folder, change, message):
         load(folder)
 
 
-@pytest.mark.parametrize("name", ["model.json", WEIGHTS])
+@pytest.mark.parametrize("name", ["model.json", PARTICIPANTS, WEIGHTS])
 def test_a_truncated_file_is_named(folder, name):
     (folder / name).write_bytes((folder / name).read_bytes()[:-40])
     with pytest.raises(InputError, match=f"{name} is .*damaged"):

@@ -76,7 +76,7 @@ class Measure(Target):
         return torch.zeros(2)
 
 
-@pytest.mark.parametrize("classifier", ["bolt", "connectome"])
+@pytest.mark.parametrize("classifier", ["stacked", "bolt", "connectome"])
 def test_a_continuous_target_needs_no_other_code(write_series, tmp_path, monkeypatch, classifier):
     """The first two regions are coupled by as much as each participant's score."""
     rng, scores = np.random.default_rng(0), np.linspace(-1.5, 1.5, 36)

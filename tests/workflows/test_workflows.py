@@ -107,7 +107,7 @@ def test_a_table_of_samples_gives_the_label_and_the_familys_fold(toy, toy_out, t
     for path in (bold, bold.with_suffix(".json")):
         shutil.copy(path, tmp_path / path.name.replace("sub-02", "sub-new"))
     card, folds = read_card(toy_out / "model"), []
-    for record in card.folds:
+    for record in card.folds[:3]:
         samples = tmp_path / "samples.tsv"
         family = record.groups[0].swapcase()
         assert family not in record.groups

@@ -6,8 +6,10 @@ __all__, __getattr__ = public_names(
     __name__,
     bolt=["Bolt"],
     connectome=["Connectome"],
-    crossfit=["CrossFit", "Fold", "cross_fit", "fit_classifier"],
+    crossfit=["CrossFit", "cross_fit", "fit_classifier"],
+    ensembles=["Folds", "LeaveOneOut"],
     external=["check_classifier", "load_classifier"],
     judge=["Judge"],
     prediction=["Classifier", "predict"],
+    stacked=["Stacked"],
 )

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from dreamr_bids.models.cohort import Cohort
-from dreamr_bids.models.features import Whitening, ramp, standardise
+from dreamr_bids.models.features import Whitening, levels_and_slopes, standardise, upper_triangle
 from dreamr_bids.models.presets import Preset
 from dreamr_bids.models.training.trainer import Trainer
 
@@ -26,12 +26,9 @@ class Connectome(nn.Module):
 
     def features(self, scans: Tensor) -> Tensor:
         if self.epochs:
-            frames = self.whitening(scans)
-            return torch.cat([frames, frames * ramp(frames)], dim=-1).mean(-2)
+            return levels_and_slopes(self.whitening(scans))
         frames = self.whitening(standardise(scans))
-        covariance = frames.mT @ frames / scans.shape[-2]
-        source, target = torch.triu_indices(*covariance.shape[-2:], device=scans.device)
-        return covariance[..., source, target] * torch.where(source == target, 0.5**0.5, 1)
+        return upper_triangle(frames.mT @ frames / scans.shape[-2])
 
     def forward(self, scans: Tensor) -> Tensor:
         return self.head(self.features(scans))

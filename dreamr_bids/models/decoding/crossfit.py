@@ -1,59 +1,72 @@
-"""Cross-fitting: a classifier and a judge for each fold, which never see that fold's groups."""
+"""Cross-fitting: every sample is predicted by a calibrated classifier that never saw its group."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import copy
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
+from scipy.optimize import minimize_scalar
 from torch import Tensor, nn
 
-from dreamr_bids.models.cohort import Cohort, assign_folds
+from dreamr_bids.models.cohort import Cohort
 from dreamr_bids.models.decoding.bolt import Bolt
 from dreamr_bids.models.decoding.connectome import Connectome
-from dreamr_bids.models.decoding.judge import Judge
+from dreamr_bids.models.decoding.ensembles import Ensemble, Folds, LeaveOneOut, Own
 from dreamr_bids.models.decoding.prediction import Classifier, predict
-from dreamr_bids.models.presets import CLASSIFIERS, Preset
+from dreamr_bids.models.decoding.stacked import Design, Heads, Readout, Stacked, blocks, describe
+from dreamr_bids.models.presets import STACKED, Preset
 from dreamr_bids.models.randomness import seeded
 from dreamr_bids.models.scores import Accuracy
 from dreamr_bids.models.training.trainer import Trainer
 
-BUILT_IN: dict[str, Callable[[int, int, bool, Preset], Bolt | Connectome]] = dict(
-    zip(CLASSIFIERS, (Bolt, Connectome), strict=True)
-)
+BY_FOLDS: dict[str, Callable[[int, int, bool, Preset], Bolt | Connectome]] = {
+    "bolt": Bolt,
+    "connectome": Connectome,
+}
+SPLITS = 2  # into thirds
+FEWEST_FOR_THIRDS = 6  # groups on each side
+LEAST_SPREAD = 0.25  # of calibrated outputs, over that of the labels; it keeps a flip possible
 
 
-class Fold(nn.Module):
-    """What was fitted without one fold's groups. A user's own classifier is not held here."""
+@dataclass(frozen=True)
+class Trial:
+    """A classifier, the samples that it may have seen, and others."""
 
-    typical: Tensor  # (directions,): the margin typical of the training samples in each
-
-    def __init__(self, classifier: nn.Module | None, judge: Judge, typical: Tensor) -> None:
-        super().__init__()
-        self.classifier, self.judge = classifier, judge
-        self.register_buffer("typical", typical)
+    classifier: Classifier
+    seen: Cohort
+    unseen: Cohort
 
 
 @dataclass(frozen=True)
 class CrossFit:
-    """The folds, and what each labelled sample's own fold predicts for it."""
-
-    folds: list[Fold]
-    fold_of: dict[str, int]  # by group
+    ensemble: Ensemble
+    fold_of: dict[str, int]  # by group, from 1
     labelled: Cohort
-    outputs: Tensor  # a row for each labelled sample
+    outputs: Tensor  # what its own fold's classifier gives for each labelled sample
+    trials: list[Trial]  # inside the cohort, for learning how to explain
 
     @property
     def accuracy(self) -> Accuracy:
-        return self.labelled.score(self.labelled.target.predict(self.outputs))
+        score = self.labelled.score(self.labelled.target.predict(self.outputs))
+        return score if isinstance(self.ensemble, Own) else score.cross_validated()
+
+    def classifier_of(self, row: int) -> Classifier:
+        return self.ensemble.classifier(self.fold_of[self.labelled.samples[row].group])
 
 
 def fit_classifier(
     kind: str, cohort: Cohort, preset: Preset, trainer: Trainer, name: str
 ) -> nn.Module:
     """Fit a built-in classifier to a labelled cohort, as the stage `name`."""
+    if kind == STACKED:
+        ensemble = leave_one_out(cohort, trainer.device).ensemble
+        assert isinstance(ensemble, LeaveOneOut)
+        return ensemble.classifier(None)
     regions = cohort.series[0].shape[1]
     with seeded(trainer.seed, name):
-        classifier = BUILT_IN[kind](regions, cohort.target.width, cohort.epochs, preset)
+        classifier = BY_FOLDS[kind](regions, cohort.target.width, cohort.epochs, preset)
     classifier.fit(cohort.with_matched_lengths(), trainer, name)
     return classifier
 
@@ -61,26 +74,108 @@ def fit_classifier(
 def cross_fit(
     cohort: Cohort, classifier: str | Classifier, preset: Preset, count: int, trainer: Trainer
 ) -> CrossFit:
-    """Fit a built-in classifier, named by a string, and a judge for each of `count` folds."""
+    """Fit a built-in classifier, named by a string. All but the default get `count` folds."""
     labelled = cohort.labelled()
-    fold_of = assign_folds(labelled.samples, cohort.target, count, trainer.seed)
-    membership = torch.tensor([fold_of[group] for group in labelled.groups])
+    if classifier == STACKED:
+        return leave_one_out(labelled, trainer.device)
+    folds = labelled.deal(count, trainer.seed)
 
-    def fit_fold(fold: int, trainer: Trainer) -> tuple[Fold, Tensor]:
-        training = labelled.subset(membership != fold)
-        fitted, name = None, f"classifier fold {fold + 1}"
-        if isinstance(classifier, str):
-            fitted = fit_classifier(classifier, training, preset, trainer, name)
-            outputs = predict(fitted, labelled.series, trainer.device)
-        else:
-            outputs = own_outputs
-        typical = cohort.target.typical_margins(outputs[membership != fold])
-        return Fold(fitted, Judge.fit(training), typical).cpu(), outputs
+    def fit_fold(fold: int, trainer: Trainer) -> tuple[nn.Module, Tensor]:
+        training, name = labelled.subset(~folds[fold]), f"classifier fold {fold + 1}"
+        fitted = fit_classifier(str(classifier), training, preset, trainer, name)
+        outputs = predict(fitted, labelled.subset(folds[fold]).series, trainer.device)
+        return fitted.cpu(), outputs
 
-    if not isinstance(classifier, str):
-        own_outputs = predict(classifier, labelled.series, trainer.device)
-    done = trainer.each([partial(fit_fold, fold) for fold in range(count)], preset.large)
-    held_out = torch.stack([outputs for _, outputs in done])[
-        membership, torch.arange(len(membership))
+    if isinstance(classifier, str):
+        done = trainer.each([partial(fit_fold, fold) for fold in range(count)], preset.large)
+        outputs = torch.empty(len(labelled.series), cohort.target.width)
+        for held_out, (_, own) in zip(folds, done, strict=True):
+            outputs[held_out] = own
+        outputs = _calibrate([each.get_submodule("head") for each, _ in done], outputs, labelled)
+        ensemble = Folds.of([each for each, _ in done]).to(trainer.device)
+    else:
+        ensemble, outputs = Own(classifier), predict(classifier, labelled.series, trainer.device)
+    trials = [
+        Trial(ensemble.classifier(n), labelled.subset(~held_out), labelled.subset(held_out))
+        for n, held_out in enumerate(folds, 1)
     ]
-    return CrossFit([fold.to(trainer.device) for fold, _ in done], fold_of, labelled, held_out)
+    fold_of = {group: n for n, each in enumerate(trials, 1) for group in each.unseen.groups}
+    return CrossFit(ensemble, fold_of, labelled, outputs, trials)
+
+
+def leave_one_out(labelled: Cohort, device: torch.device) -> CrossFit:
+    """The default classifier. No seed takes part, so one cohort always gives one model."""
+    matched = labelled.with_matched_lengths()
+    descriptors, readout = describe(matched), Readout.of(matched)
+    parts = [matched.subset(rows) for rows in blocks(matched, descriptors)]
+    fit = fit_designs((Design.of(part, descriptors, readout) for part in parts), device)
+    if len(parts) == 1 and list(map(len, matched.series)) == list(map(len, labelled.series)):
+        return fit
+    return replace(fit, labelled=labelled, outputs=_predict_by_fold(fit, labelled, device))
+
+
+def fit_designs(designs: Iterable[Design], device: torch.device) -> CrossFit:
+    """Fit each block of a cohort, and average their heads.
+
+    The last block gives the thirds and the calibration, and is the result's `labelled`.
+    """
+    wholes, personal, groups = [], [], []
+    for design in designs:
+        wholes.append(design.whole())
+        personal.append(design.left_out())
+        groups += sorted(set(design.cohort.groups))
+    whole, share = Heads.join(wholes), 1 / len(wholes)
+    if len(wholes) > 1:
+        others = share * (1 - torch.eye(len(wholes)))
+        personal = [own.mixed(whole, row, share) for own, row in zip(personal, others, strict=True)]
+        whole = wholes[0].mixed(whole, torch.full((len(wholes),), share), 0)
+    readout = copy.deepcopy(design.readout)
+    outputs = _calibrate([readout], design.outputs(personal[-1], design.groups), design.cohort)
+
+    fold_of = {group: number for number, group in enumerate(groups, 1)}
+    splits = SPLITS if design.cohort.fewest_groups >= FEWEST_FOR_THIRDS else 0
+    third_of, thirds, trials = torch.zeros(splits, len(groups), dtype=torch.long), [], []
+    for split in range(splits):
+        for number, rows in enumerate(design.cohort.deal(3, split)):
+            third, rest = design.subset(rows), design.subset(~rows)
+            third_of[split, [fold_of[group] - 1 for group in third.cohort.groups]] = number
+            thirds.append(third.whole())
+            classifier = Stacked(design.descriptors, rest.whole(), readout).to(device)
+            trials.append(Trial(classifier, rest.cohort, third.cohort))
+    shared = Heads.join([whole, *thirds])
+    ensemble = LeaveOneOut(design.descriptors, readout, shared, Heads.join(personal), third_of)
+    return CrossFit(ensemble.to(device), fold_of, design.cohort, outputs, trials)
+
+
+def _predict_by_fold(fit: CrossFit, cohort: Cohort, device: torch.device) -> Tensor:
+    folds = torch.tensor([fit.fold_of[group] for group in cohort.groups])
+    outputs = torch.empty(len(folds), cohort.target.width)
+    for fold in folds.unique().tolist():
+        series = cohort.subset(folds == fold).series
+        outputs[folds == fold] = predict(fit.ensemble.classifier(fold), series, device)
+    return outputs
+
+
+def _calibrate(heads: Iterable[nn.Module], outputs: Tensor, cohort: Cohort) -> Tensor:
+    """Scale the linear `heads` by the factor that best fits their held-out outputs; return those.
+
+    Every side counts alike, and no decision changes. The labels are softened as Platt's are, so
+    that classes which separate do not make the factor infinite.
+    """
+    target, sides = cohort.target, cohort.sides
+    expected = target.expected(cohort.labels).float()
+    centre = cohort.balancing_weights() @ expected / len(expected)
+    expected = torch.lerp(expected, centre, 2 / (len(expected) + 2))
+
+    def loss(log_factor: float) -> float:
+        scaled = centre + math.exp(log_factor) * (outputs - centre)
+        return sum(
+            float(target.loss(scaled[sides == n], expected[sides == n])) for n in sides.unique()
+        )
+
+    least = math.log(LEAST_SPREAD * expected.std(0).norm() / outputs.std(0).norm().clamp(min=1e-6))
+    factor = math.exp(minimize_scalar(loss, bounds=(least, least + 8), method="bounded").x)
+    for head in heads:
+        weight, bias = head.get_parameter("weight"), head.get_parameter("bias")
+        weight.data, bias.data = factor * weight, centre + factor * (bias - centre)
+    return centre + factor * (outputs - centre)

@@ -23,8 +23,8 @@ def load_classifier(spec: str, device: torch.device) -> Classifier:
     source, _, factory = spec.rpartition(":")
     if not spec.endswith(".pt2") and not (source and factory):
         raise InputError(
-            f"--classifier {spec} is not known; choose bolt, connectome, module:factory, "
-            "file.py:factory or file.pt2."
+            f"--classifier {spec} is not known; choose stacked, bolt, connectome, "
+            "module:factory, file.py:factory or file.pt2."
         )
     try:
         if spec.endswith(".pt2"):

@@ -8,5 +8,6 @@ __all__, __getattr__ = public_names(
     denoiser=["Denoiser"],
     distillation=["distil", "train_denoisers"],
     gaussian=["GaussianProcess"],
+    people=["People"],
     prior=["Prior", "train_prior"],
 )

@@ -1,5 +1,6 @@
 """The diffusion prior: all that is learned from scans without their labels."""
 
+import copy
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -14,7 +15,9 @@ from dreamr_bids.models.diffusion.distillation import (
     trained_fractions,
 )
 from dreamr_bids.models.diffusion.gaussian import GaussianProcess
+from dreamr_bids.models.diffusion.people import People
 from dreamr_bids.models.diffusion.schedule import STRIDE
+from dreamr_bids.models.kinds import SHORTEST_WINDOW
 from dreamr_bids.models.presets import Preset
 from dreamr_bids.models.randomness import seeded
 from dreamr_bids.models.training.trainer import Trainer
@@ -33,15 +36,28 @@ class Prior(nn.Module):
         self.distilled = Denoiser(self.gaussian, preset.gaussian_start, stride=STRIDE)
         self.unfractioned = Denoiser(self.gaussian, preset.gaussian_start, fractions=1)
         self.autoencoder = Autoencoder(regions)
+        self.people: People | None = None  # epochs have no second level
+
+    def with_people(self, people: People | None) -> "Prior":
+        """The same first level under another second one."""
+        other = copy.deepcopy(self, {id(each): each for each in self.children()})
+        other.people = people
+        return other
 
 
 def train_prior(
-    samples: Sequence[Tensor], groups: Sequence[str], epochs: bool, preset: Preset, trainer: Trainer
+    samples: Sequence[Tensor],
+    groups: Sequence[str],
+    epochs: bool,
+    preset: Preset,
+    trainer: Trainer,
+    window: int = SHORTEST_WINDOW,
 ) -> Prior:
     """Train on (time, regions) samples, holding out some groups to decide when to stop."""
     split = Split.by_group(samples, groups, trainer.seed)
     with seeded(trainer.seed, "priors"):
         prior = Prior(samples[0].shape[1], epochs, preset)
+    prior.people = None if epochs else People.fit(samples, window)
     gaussian = prior.gaussian
     gaussian.fit(split.training)
     gaussian.to(trainer.device)

@@ -15,7 +15,7 @@ from dreamr_bids.models.card import Card, has_model
 from dreamr_bids.models.cohort import check_folds
 from dreamr_bids.models.decoding.external import load_classifier
 from dreamr_bids.models.devices import choose_device, count_gpus
-from dreamr_bids.models.presets import CLASSIFIERS
+from dreamr_bids.models.presets import CLASSIFIERS, default_classifier
 from dreamr_bids.models.targets import make_target
 from dreamr_bids.steps.compatibility import check_same_labels, check_same_series
 from dreamr_bids.steps.planning.model import (
@@ -124,15 +124,16 @@ def _training(settings: DecodingSettings) -> TrainPlan:
     target.choose(settings.target_class)
     check_folds(table.labelled, target, training.folds)
     time_scale((run.tr for run in runs), table, target, training.epoch_window)
-    device, what = choose_device(settings.device), training.classifier
-    if what not in CLASSIFIERS:  # its shapes are checked once the series' lengths are known
-        load_classifier(what, device)
-        what = "the judges"
+    device, what = choose_device(settings.device), "the prior"
+    if (name := training.classifier or default_classifier(training.preset)) in CLASSIFIERS:
+        what = f"the {name} classifier and {what}"
+    else:  # its shapes are checked once the series' lengths are known
+        load_classifier(name, device)
     # Every rank of torchrun needs every series, so each starts with a part of its own.
     first = runs[settings.rank :: settings.ranks]
     selection = replace(selection, runs=tuple(dict.fromkeys(first + runs))).noting(
         f"{'Would' if settings.dry_run else 'Going to'} extract what is missing, and train {what} "
-        f"and the prior ({training.preset} preset)."
+        f"({training.preset} preset)."
     )
     return TrainPlan(selection, extraction, training, allot(settings, runs, settings.device))
 

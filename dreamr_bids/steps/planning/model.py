@@ -30,7 +30,7 @@ def complete_settings(settings: DecodingSettings, card: Card) -> DecodingSetting
         "classes": card.classes,
         "epoch_window": card.epoch_window,
         "group_by": card.group_by,
-        "folds": len(card.folds),
+        "folds": card.asked_folds,
         "preset": card.preset,
     }
     if card.probe is None:  # the user's own is known by its results, and only the user may name it
