@@ -115,3 +115,30 @@ def fitted(planted):
     quick = {"preset": "quick", "progress": False}
     classifier = fit_classifier(planted.scans, planted.labels, **quick)
     return torch.tensor(planted.scans), classifier, fit_prior(planted.scans, **quick)
+
+
+@pytest.fixture(scope="session")
+def in_time():
+    """Scans of ten regions whose second class differs in regions 0 to 3, and in time alone."""
+    import numpy as np
+    from scipy.stats import zscore
+
+    from dreamr_bids.demo.planted import slow_noise
+
+    def simulate(kind, count=48, frames=160):
+        rng, labels = np.random.default_rng(0), np.arange(count) % 2
+        scans = np.array([slow_noise(frames, 10, rng) for _ in labels])
+        for scan, label in zip(scans, labels, strict=True):
+            signal, other = slow_noise(frames, 2, rng).T[..., None]
+            if kind == "lag":
+                scan[:, :2] += signal
+                scan[:, 2:4] += np.roll(signal, 1 if label else -1)
+            elif kind == "spectrum":
+                scan[:, :4] += label * (np.roll(scan[:, :4], 1, 0) + np.roll(scan[:, :4], -1, 0))
+            else:
+                signs = (np.arange(frames)[:, None] + rng.integers(40)) // 20 % 2 * 2 - 1
+                scan[:, :2] += 2 * signal
+                scan[:, 2:4] += 2 * signs * (signal if label else other)
+        return np.float32(zscore(scans, axis=1)), labels
+
+    return simulate

@@ -166,7 +166,7 @@ def flagged_features(each: CohortMap, leading: str) -> pd.DataFrame:
     for name in dict.fromkeys([leading, *KIND_OF]):
         table = each.tables[name].query("flagged").sort_values("effect", key=abs, ascending=False)
         parts.append(table.rename(columns={"name": "source"}).assign(kind=KIND_OF[name]))
-    columns = ["kind", "source", "target", "frequency", "effect", "real", "probability"]
+    columns = ["kind", "source", "target", "frequency", "effect", "real", "probability", "flagged"]
     return pd.concat(parts, ignore_index=True)[columns]
 
 

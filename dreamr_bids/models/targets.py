@@ -211,7 +211,7 @@ class Classes(Target):
 
     def typical_margins(self, outputs: Tensor) -> Tensor:
         """The smallest flip is adversarial, so a counterfactual goes on until the classifier is
-        confident: at least as much as of the usual member of the class, and no more than of its clearest.
+        confident: at least as of the class's usual member, and at most as of its clearest ones.
         """
         predicted = self.predict(outputs)
         assigned = predicted == torch.arange(self.width)[:, None]

@@ -104,7 +104,7 @@ def test_the_pages_open_offline_in_a_browser(finished, tmp_path):
     ]
     flags += ["--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={tmp_path}/profile"]
     flags += ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
-    for name, figures in (("group.html", 5), ("sub-01.html", 2)):
+    for name, figures in (("group.html", 7), ("sub-01.html", 2)):
         page = (finished[1] / name).read_text()
         assert len(page) < 5e6
         assert "<img src=x>" not in page

@@ -37,6 +37,8 @@ def test_the_outputs_are_those_of_the_contract(toy_out):
     run = "sub-01_task-rest_run-01_atlas-toy"
     stems = [f"{run}_stat-mean_timeseries", f"{run}_stat-coverage_bold"]
     endings = ("counterfactual_timeseries", "explanation_timeseries", "fcdiff_relmat")
+    endings += ("lagdiff_relmat", "spectrumdiff_spectrum", "variabilitydiff_relmat")
+    endings += ("individual_relmat",)
     stems += [f"{run}_method-dreamr_target-{target}_desc-{ending}" for ending in endings]
     expected = {stem + extension for stem in stems for extension in (".tsv", ".json")}
     assert {path.name for path in (toy_out / "sub-01" / "func").iterdir()} == expected
@@ -210,7 +212,13 @@ def test_the_manuals_own_classifier_is_explained(toy, tmp_path, dreamr, capsys, 
 def test_a_dry_run_prints_the_plan_and_writes_nothing(toy, tmp_path, dreamr, capsys):
     assert dreamr(toy, tmp_path / "out", "participant", "--dry-run") == 0
     printed = capsys.readouterr().out
-    for part in ("24 run(s)", "12 a, 12 b", "folds by family_id", "train bolt", "explain every"):
+    for part in (
+        "24 run(s)",
+        "12 a, 12 b",
+        "folds by family_id",
+        "train the stacked classifier",
+        "explain every",
+    ):
         assert part in printed
     assert not (tmp_path / "out").exists()
 

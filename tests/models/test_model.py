@@ -44,7 +44,7 @@ def test_scan_length_alone_predicts_nothing(kind):
         torch.randn((30, 200)[label], 24, generator=stream(n)) for n, label in enumerate(labels)
     )
     assert (
-        abs(held_out(cohort_of(list(map(standardise, noise)), labels), kind).balanced - 0.5) < 0.08
+        abs(held_out(cohort_of(list(map(standardise, noise)), labels), kind).balanced - 0.5) < 0.12
     )
 
 

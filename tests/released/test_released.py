@@ -30,9 +30,12 @@ FORMATS = [Path(__file__).with_name(f"format-{n}") for n in range(1, FORMAT_VERS
 def test_a_released_model_opens_whole(stored, tmp_path):
     card = read_card(stored / "model")
     save_model(load_model(stored / "model", card, torch.device("cpu")), card, tmp_path / "model")
-    ours, theirs = (load_file(root / "model/weights.safetensors") for root in (tmp_path, stored))
+    ours, theirs = (
+        {k: v for path in root.glob("model/*.safetensors") for k, v in load_file(path).items()}
+        for root in (tmp_path, stored)
+    )
     torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
-    assert {key.split(".")[0] for key in theirs} >= {"folds", "distilled", "unfractioned"}
+    assert {key.split(".")[0] for key in theirs} >= {"distilled", "unfractioned"}
     assert (
         json.loads(card.to_json()).items()
         >= json.loads((stored / "model/model.json").read_text()).items()
@@ -66,12 +69,17 @@ def test_released_sidecars_open_whole(stored):
         "stat-coverage": CoverageSidecar,
         "stat-mean": SeriesSidecar,
         "desc-counterfactual": CounterfactualSidecar,
-        "desc-explanation": ChangeSidecar,
-        "desc-fcdiff": ChangeSidecar,
     }
-    for name, kind in kinds.items():
-        [path] = (stored / "out").rglob(f"*_{name}_*.json")
+    paths = list((stored / "out").glob("sub-*/func/*.json"))
+    assert len(paths) >= 5
+    for path in paths:
+        kind = kinds.get(path.name.split("_")[-2], ChangeSidecar)
         assert json.loads(read_sidecar(path, kind).to_json()) == json.loads(path.read_bytes())
+
+
+def test_format_1_gives_a_new_participant_the_fold_that_it_did():
+    card = read_card(FORMATS[0] / "model")
+    assert [card.fold_of(name, name) for name in "uvwxyz"] == [1, 1, 1, 2, 2, 2]
 
 
 def test_the_digests_of_format_1_are_known_again(tmp_path, dreamr):
