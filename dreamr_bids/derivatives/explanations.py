@@ -29,7 +29,7 @@ from dreamr_bids.explain.explainer import Explanation, regional_change
 from dreamr_bids.explain.metrics import distances
 from dreamr_bids.explain.reliability import Consensus, own_part
 from dreamr_bids.models.card import Card
-from dreamr_bids.models.guidance import ACTIVITY, LAG, SPECTRUM, VARIABILITY
+from dreamr_bids.models.guidance import LAG, SPECTRUM, VARIABILITY
 from dreamr_bids.models.kinds import band_centres, window_for
 from dreamr_bids.records import Number, Record
 from dreamr_bids.signals.images import Images
@@ -164,7 +164,6 @@ def explanation_outputs(
     """The files for a whole scan, or for all the epochs of a run that have one direction."""
     sampled, series, card = question.sampled, question.sampled.series, question.card
     answers, window = given.explanations, window_for(card.repetition_time)
-    shares = card.guidance.shares if card.guidance else {}
     samples = [sampled.samples[row] for row in question.rows]
     predicted = [question.predicted[row] for row in question.rows]
     changes = [each.difference.numpy() for each in answers]
@@ -210,7 +209,7 @@ def explanation_outputs(
                 repetition_time=sampled.resampled.tr,
             )
         )
-    leading, owns = (card.guidance and card.guidance.leading) or ACTIVITY, []
+    leading, owns = card.leading, []
     if given.common is not None:
         owns = [own_part(each.change_in(leading, window), given.common.cpu()) for each in answers]
     if not whole.epoch:  # these are on the model's time scale, so that they compare between sites
@@ -250,7 +249,7 @@ def explanation_outputs(
         description="The series, changed so that the classifier assigns it to the target class.",
         **common | timing | (_pooled(results) if whole.epoch else _given(results[0])),
         fold=question.fold,
-        kind_shares=shares or None,
+        kind_shares=card.shares if card.guidance else None,
         seed=question.seed,
         predict=card.predict,
         atlas=card.atlas.label,

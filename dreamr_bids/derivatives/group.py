@@ -44,7 +44,7 @@ OF_A_SCANS_REGION = {
     "effect": "The root mean square of the effects of its features, in the leading kind.",
     "probability": "The highest among its features, and its mean connectivity.",
 }
-UNITS = {"lags": "correlation", "spectra": "share of variance", "variability": "correlation"}
+UNITS = {"lags": "r", "spectra": "share", "variability": "r"}
 # The table that lists each kind of difference between scans.
 TABLES = {CONNECTIVITY: "edges", LAG: "lags", SPECTRUM: "spectra", VARIABILITY: "variability"}
 KIND_OF = {table: kind for kind, table in TABLES.items()}

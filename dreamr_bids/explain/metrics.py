@@ -4,7 +4,7 @@ Every metric is over held-out samples, failures included.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -133,8 +133,13 @@ def pooling_weights(back: bool, forth: bool) -> tuple[float, float]:
     return -back / (back + forth), forth / (back + forth)
 
 
-def signed_map(explanations: Sequence[Explanation], first: int, second: int) -> Tensor:
-    """The change in `map_features` that turns class `first` into `second`.
+def signed_map(
+    explanations: Sequence[Explanation],
+    first: int,
+    second: int,
+    describe: Callable[[Tensor], Tensor] | None = None,
+) -> Tensor:
+    """The change in `describe`, by default `map_features`, that turns `first` into `second`.
 
     As at the group level, attempts that did not flip are no part of a map.
     """
@@ -142,7 +147,8 @@ def signed_map(explanations: Sequence[Explanation], first: int, second: int) -> 
     for each in explanations:
         if each.flipped and {each.predicted, each.target} == {first, second}:
             after, before = (
-                map_features(x, each.epoch) for x in (each.counterfactual, each.original)
+                describe(x) if describe else map_features(x, each.epoch)
+                for x in (each.counterfactual, each.original)
             )
             changes[each.target].append(after - before)
     weights = pooling_weights(bool(changes[first]), bool(changes[second]))

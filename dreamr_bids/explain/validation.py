@@ -26,6 +26,9 @@ from dreamr_bids.models.decoding.prediction import predict
 from dreamr_bids.models.decoding.stacked import Design, Readout, describe
 from dreamr_bids.models.diffusion.people import People
 from dreamr_bids.models.diffusion.prior import Prior
+from dreamr_bids.models.features import edges
+from dreamr_bids.models.guidance import ACTIVITY, CONNECTIVITY, PAIRED
+from dreamr_bids.models.kinds import measure
 from dreamr_bids.models.scores import Measured
 from dreamr_bids.models.training.trainer import Trainer
 
@@ -57,6 +60,7 @@ class Validation:
     covariates: Tensor  # (samples, columns), for the t-maps
     folds: Tensor | None = None
     explainer_of: Callable[[int], Explainer] | None = None  # by fold
+    kind: str = CONNECTIVITY  # of difference between scans, on which maps and the judge are made
     first_split: int = 0
 
     def run(
@@ -74,9 +78,7 @@ class Validation:
         if self.explainer_of:  # only the baseline is fitted
             descriptors.sizes = dict(islice(descriptors.sizes.items(), 1))
         design = Design.of(matched, descriptors, Readout.of(matched))
-        features = torch.stack(
-            [metrics.map_features(x, matched.epochs) for x in self.cohort.series]
-        )
+        features = torch.stack([self._describe(each) for each in self.cohort.series])
 
         def job(turn: int, shuffle: bool, trainer: Trainer) -> dict[Key, Tensor]:
             own = replace(design, cohort=matched.shuffled(turn)) if shuffle else design
@@ -89,6 +91,12 @@ class Validation:
         done = trainer.each(jobs, together=False)
         real, floors = _pooled(done[:rounds]), _pooled(done[rounds:])
         return [Measured(*key, value, floors.get(key)) for key, value in real.items()]
+
+    def _describe(self, sample: Tensor) -> Tensor:
+        if self.kind in (CONNECTIVITY, ACTIVITY):
+            return metrics.map_features(sample, self.cohort.epochs)
+        values = measure(self.kind, sample, self.cohort.window)
+        return edges(values) if self.kind in PAIRED else values.flatten()
 
     def _rounds(self, cohort: Cohort, count: int) -> Iterator[Round]:
         folds = torch.zeros_like(cohort.sides) if self.folds is None else self.folds
@@ -135,7 +143,7 @@ class Validation:
         """Each value is a vector, of which `_pooled` takes the mean."""
         cohort, target = replace(design.cohort, series=self.cohort.series), design.cohort.target
         work = list(self._questions(design, halves, count * min(4, len(target.contrasts))))
-        judge = Judge.fit(cohort.subset(halves.others))
+        judge = Judge.fit(cohort.subset(halves.others), self._describe)
         found: dict[Key, list[Any]] = defaultdict(list)
         made: dict[str, list[Explanation]] = {}
         for name, method in methods.items():
@@ -156,7 +164,7 @@ class Validation:
             ours, theirs = inside & ~halves.others, inside & halves.others
             truth = t_map(features[theirs], second[theirs], self.covariates[theirs])
             maps = {
-                name: metrics.signed_map(each, *pair)
+                name: metrics.signed_map(each, *pair, self._describe)
                 for name, each in made.items()
                 if pair in metrics.class_pairs(each)
             }

@@ -14,7 +14,6 @@ from dreamr_bids.group.nuisance import NUISANCES, check_nuisance
 from dreamr_bids.group.sums import CohortSums
 from dreamr_bids.group.units import Rows
 from dreamr_bids.models.card import Card
-from dreamr_bids.models.guidance import CONNECTIVITY
 from dreamr_bids.models.scores import Accuracy, Measured
 from dreamr_bids.signals.regions import region_centres
 
@@ -32,16 +31,14 @@ def analyse(
     graph = None if centres is None else Graph.from_centres(centres)
     keys = [key for key in product(NAMES, target.contrasts) if key in sums.changes]
     real = {contrast: real_difference(sums, contrast, graph) for contrast in {c for _, c in keys}}
-    shares = card.guidance.shares if card.guidance else {}
-    leading = card.guidance.leading if card.guidance else None
-    maps = [cohort_map(sums, *key, real[key[1]], graph, trusted, shares) for key in keys]
+    maps = [cohort_map(sums, *key, real[key[1]], graph, trusted, card) for key in keys]
 
     directions = {row["target_class"] for row in rows.metrics}
     lacking = {run: UNEXPLAINED for run, headings in rows.unexplained if headings & directions}
     summary = GroupSummary(
         model=card.weights,
         units=sums.features.unit,
-        leading="regions" if sums.features.epochs else TABLES[leading or CONNECTIVITY],
+        leading=TABLES.get(card.leading, "regions"),
         accuracy=accuracy,
         checks=[check_nuisance(name, rows.samples, target, card.asked_folds) for name in NUISANCES],
         methods=list(_compare_methods(rows, [each.summary for each in maps], validation)),

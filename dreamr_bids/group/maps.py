@@ -4,7 +4,6 @@ All explanations of a cohort come from classifiers trained on much the same scan
 with each other even when those learned nothing. The evidence therefore comes from the true labels.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,7 +19,8 @@ from dreamr_bids.explain.metrics import correlation, pooling_weights
 from dreamr_bids.group.features import Features
 from dreamr_bids.group.moments import Estimate
 from dreamr_bids.group.sums import CohortSums
-from dreamr_bids.models.guidance import CONNECTIVITY
+from dreamr_bids.models.card import Card
+from dreamr_bids.models.guidance import ACTIVITY, CONNECTIVITY
 from dreamr_bids.models.targets import Contrast
 
 FEWEST_FOR_A_FIELD = 6  # units
@@ -67,12 +67,12 @@ def cohort_map(
     real: RealDifference,
     graph: Graph | None,
     trusted: bool,
-    shares: Mapping[str, float],
+    card: Card,
 ) -> CohortMap:
     """Pool both directions with equal weight.
 
     Nothing is flagged without a `trusted` classifier, nor in a kind that has no share in its
-    decision. A model that has no `shares` is taken to rest on connectivity.
+    decision.
     """
     features, sides = sums.features, sums.changes[method, contrast]
     estimate = sides.estimate(pooling_weights(*map(bool, sides.units)))
@@ -83,9 +83,9 @@ def cohort_map(
     probability = np.nan_to_num(
         np.where(effect > 0, explained.above() * real.positive, explained.below() * real.negative)
     )
-    shares = shares or {CONNECTIVITY: 1.0}
+    static = ACTIVITY if features.epochs else CONNECTIVITY
     for table, at in features.parts.items():
-        if not trusted or KIND_OF.get(table, CONNECTIVITY) not in shares:
+        if not trusted or KIND_OF.get(table, static) not in card.shares:
             probability[at] = np.nan
     towards = [
         side.value if n else np.nan for side, n in zip(sides.sides, sides.units, strict=True)
@@ -105,7 +105,7 @@ def cohort_map(
     if real.glm is not None:
         tables["regions"]["glm"] = real.glm
     if not features.epochs:
-        tables["regions"] = _sum_up(tables["regions"], features, explained, probability, shares)
+        tables["regions"] = _sum_up(tables["regions"], features, explained, probability, card)
     summary = MapSummary(
         method=method,
         contrast=contrast,
@@ -122,7 +122,7 @@ def _sum_up(
     features: Features,
     explained: Effect,
     probability: np.ndarray,
-    shares: Mapping[str, float],
+    card: Card,
 ) -> pd.DataFrame:
     """A region of a scan stands for all its features, whose rises and falls must not cancel.
 
@@ -134,21 +134,17 @@ def _sum_up(
         return pd.DataFrame(features.by_region(TABLES[kind], values))
 
     sizes = {kind: of(kind, explained.mean**2).mean(axis=1) ** 0.5 for kind in TABLES}
-    leading = max(shares, key=shares.__getitem__)
+    leading, by_share = card.leading, sorted(TABLES, key=lambda kind: -card.shares.get(kind, 0))
     surest = pd.DataFrame({kind: of(kind, probability).max(axis=1) for kind in TABLES})
     surest[CONNECTIVITY] = np.fmax(surest[CONNECTIVITY], regions["probability"])
     best = surest.max(axis=1)
-    errors = of(leading, (explained.mean * explained.sd) ** 2).sum(axis=1, min_count=1) ** 0.5
     return regions.assign(
         mean=regions["effect"],
         effect=sizes[leading],
-        sd=errors / of(leading, explained.mean).count(axis=1) / sizes[leading],
+        sd=of(leading, explained.sd**2).mean(axis=1) ** 0.5,  # as if all erred together
         probability=best,
         flagged=best >= FLAGGED,
-        kind=surest[sorted(shares, key=shares.__getitem__, reverse=True)]
-        .ge(FLAGGED)
-        .idxmax(axis=1)
-        .where(best >= FLAGGED),
+        kind=surest[by_share].ge(FLAGGED).idxmax(axis=1).where(best >= FLAGGED),
         **sizes,
     )
 

@@ -11,7 +11,7 @@ from pydantic import Field, ValidationError, model_validator
 from dreamr_bids.dataset.files import digest
 from dreamr_bids.dataset.spelling import Spelling
 from dreamr_bids.errors import InputError
-from dreamr_bids.models.guidance import Guidance
+from dreamr_bids.models.guidance import ACTIVITY, CONNECTIVITY, Guidance
 from dreamr_bids.models.presets import CLASSIFIERS, Preset
 from dreamr_bids.models.scores import Accuracy, Curve
 from dreamr_bids.records import Record
@@ -98,6 +98,18 @@ class Card(Recipe, _Version):
     fold_option: int | None = None  # what --folds was; the default classifier has a fold a group
     guidance: Guidance | None = None
     participant_weights: str = ""  # the SHA-256 of the file with those folds' own weights
+
+    @property
+    def shares(self) -> dict[str, float]:
+        """Of the decision, by kind. Format 1 did not ask, and saw static connectivity alone."""
+        if self.epoch_window:
+            return {ACTIVITY: 1.0}
+        return self.guidance.shares if self.guidance else {CONNECTIVITY: 1.0}
+
+    @property
+    def leading(self) -> str:
+        """The kind that carries most of the decision."""
+        return max(self.shares, key=self.shares.__getitem__, default=CONNECTIVITY)
 
     @property
     def asked_folds(self) -> int:

@@ -7,7 +7,6 @@ import pandas as pd
 
 from dreamr_bids.derivatives.group import (
     FLAGGED,
-    UNITS,
     CohortMap,
     GroupSummary,
     MapSummary,
@@ -105,7 +104,7 @@ def _section(each: CohortMap, atlas: Atlas, summary: GroupSummary, gallery: _Gal
         {
             kind: table.assign(size=table["effect"].abs()).nlargest(TOP, ["flagged", "size"])
             for kind, table in tables.items()
-            if kind not in UNITS or table["probability"].notna().any()
+            if kind in ("regions", summary.leading) or table["probability"].notna().any()
         },
         {name: gallery.add(f"{stem}_desc-{name}", svg) for name, svg in drawn.items() if svg},
     )

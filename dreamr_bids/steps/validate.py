@@ -58,7 +58,7 @@ def validate(
     cohort, _ = load_cohort(sampled, predictor.target, bool(card.epoch_window), tr, scratch)
     cohort = replace(cohort, samples=[chosen[each.run, each.onset] for each in cohort.samples])
     covariates = torch.from_numpy(covariate_columns(cohort.samples, (SITE, MOTION)))
-    validation = Validation(cohort, predictor.model.prior, covariates)
+    validation = Validation(cohort, predictor.model.prior, covariates, kind=card.leading)
     if not refit:
 
         @cache

@@ -33,6 +33,7 @@ def test_lags_are_named_flagged_and_written(in_time, dreamr, write_series, tmp_p
     assert (flags.effect > 0).all()  # in b, the first two lead
     assert list(regions.name[regions.flagged]) == ["r0", "r1", "r2", "r3"]
     assert table(out / f"{STEM}_edges.tsv").probability.isna().all()
+    assert (table(out / "group/methods.tsv")[["replication", "transfer"]] > 0.7).all(axis=None)
     assert "ahead of" in (out / "group.html").read_text()
 
     [stored] = read_explanations(list_counterfactuals(out, "01"))
