@@ -12,7 +12,7 @@ from tables import cell, print_table
 
 from dreamr_bids.explain.validation import CLASSIFIER, HAUFE, T_MAP
 
-FIRST_SPLIT = 200  # the settings were chosen on earlier ones
+FIRST_SPLIT = 300  # the settings were chosen on earlier ones
 
 
 def tangent_ridge(study: Study) -> dict[str, float]:
@@ -53,7 +53,7 @@ def main() -> None:
     for name in available(options.cohorts):
         study = Study.train(name, options)
         measured = study.validation(FIRST_SPLIT).run(
-            {"dreamr": "dreamr"}, study.trainer, options.rounds, samples=32
+            {"dreamr": "dreamr"}, study.trainer, options.rounds, samples=48
         )
         accuracies.append(
             {"cohort": name, "DreaMR": study.fit.accuracy.balanced}

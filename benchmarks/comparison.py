@@ -1,6 +1,5 @@
 """Compare every method, two ablations and the baselines, on people whom none of them saw."""
 
-import copy
 import time
 from dataclasses import replace
 from statistics import fmean
@@ -11,30 +10,36 @@ from tables import cell, print_table
 from dreamr_bids.explain import metrics
 from dreamr_bids.explain.explainer import find_method
 from dreamr_bids.explain.methods import NAMES
-from dreamr_bids.explain.problem import Method
+from dreamr_bids.explain.problem import Method, Problem
 from dreamr_bids.explain.validation import CLASSIFIER, HAUFE, RIDGE, T_MAP
+from dreamr_bids.models.diffusion.prior import Prior
+from dreamr_bids.models.guidance import Guidance
 
 FIRST_SPLIT = 100  # the settings were chosen on earlier ones
 TIMED = 16
 
 
 def ablation(change) -> Method:
-    """The default method under a prior that lacks a part."""
+    """The default method, on a problem that lacks a part."""
     method = find_method("dreamr")
+    return replace(method, generate=lambda problem, scale: method.generate(change(problem), scale))
 
-    def generate(problem, scale):
-        return method.generate(replace(problem, prior=change(problem.prior)), scale)
 
-    return replace(method, generate=generate)
+def without_networks(problem: Problem) -> Problem:
+    prior = Prior(problem.prior.regions, problem.prior.epochs, problem.prior.preset)
+    prior.gaussian = prior.distilled.gaussian = problem.prior.gaussian
+    prior.people = problem.prior.people
+    return replace(problem, prior=prior)
 
 
 def ablations(study: Study) -> dict[str, Method]:
-    plain, found = copy.deepcopy(study.prior), {}
-    plain.distilled.networks.clear()
+    found = {}
     if study.prior.people:
-        found["without the second level"] = ablation(lambda prior: prior.with_people(None))
+        found["without the second level"] = ablation(
+            lambda problem: replace(problem, guidance=Guidance(problem.guidance.margins))
+        )
     if study.prior.distilled.networks:
-        found["without the networks"] = ablation(lambda prior: plain.with_people(prior.people))
+        found["without the networks"] = ablation(without_networks)
     return found
 
 

@@ -50,7 +50,7 @@ def print_explanations(counterfactuals: Iterable[Path], methods: Sequence[str]) 
         )
 
 
-def print_group(path: Path, predict: str) -> None:
+def print_group(path: Path, card: Card) -> None:
     from dreamr_bids.derivatives.group import read_group  # it loads torch
 
     summary = read_group(path)
@@ -60,9 +60,11 @@ def print_group(path: Path, predict: str) -> None:
         rows = [row for row in summary.validation if row.metric == metric and row.value is not None]
         if rows:
             print(f"{metric.capitalize()} in other people: {'; '.join(map(str, rows))}.")
+    if card.probe and summary.validation:
+        print("These hold only if your classifier was trained on other people.")
     for check in summary.checks:
         if check.predicts:
-            print(f"Beware: {check.name} alone predicts {predict}.")
+            print(f"Beware: {check.name} alone predicts {card.predict}.")
     if summary.left_out:
         print(f"{len(summary.left_out)} run(s) were left out; the report says why.")
 

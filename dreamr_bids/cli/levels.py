@@ -82,7 +82,7 @@ def group(settings: DecodingSettings) -> Failures:
         workflow.inputs.inputnode.runs = list(plan.selection.runs)
         workflow.inputs.inputnode.model = str(settings.model_folder)
         outputs = execute(workflow, settings, plan.resources.jobs, "summary", "report")
-        console.print_group(Path(outputs["summary"]), plan.grouping.labels.predict)
+        console.print_group(Path(outputs["summary"]), read_card(settings.model_folder))
         console.print_reports([outputs["report"]])
     return plan.selection.failures
 

@@ -42,7 +42,12 @@ MEANINGS = {
 }
 OF_A_SCANS_REGION = {
     "effect": "The root mean square of the effects of its features, in the leading kind.",
+    "sd": "The root mean square of their deviations. It is no evidence.",
     "probability": "The highest among its features, and its mean connectivity.",
+    **{
+        name: f"{MEANINGS[name]} It is of the region's mean connectivity, in Fisher's z."
+        for name in ("to_first", "to_second", "real", "real_sd")
+    },
 }
 UNITS = {"lags": "r", "spectra": "share", "variability": "r"}
 # The table that lists each kind of difference between scans.
@@ -187,7 +192,11 @@ def _overviews(summary: GroupSummary, metrics: pd.DataFrame, folder: Path) -> It
     methods = pd.DataFrame(each.model_dump() for each in summary.methods)
     tables = {
         "metrics": (metrics, "A row per explanation."),
-        "methods": (methods, "A row per method."),
+        "methods": (
+            methods,
+            "A row per method. Transfer and replication are from validation.tsv, and the rest from "
+            "the stored explanations. Agreement is no evidence: shuffled labels give it too.",
+        ),
         "validation": (
             pd.DataFrame(
                 map(asdict, summary.validation), columns=[f.name for f in fields(Measured)]

@@ -23,7 +23,7 @@ LEAST_SHARE = 0.15  # a smaller one cannot be told from the surrogates' noise
 TRIAL_SCANS = 6  # whose changes make a trial's map
 MOST_REAL_SCANS = 150  # on each side of a trial's real difference
 SMALL_STEP = 0.03
-FOCAL_HANDICAP = 0.25  # a focal map leaves most regions out, so it must win clearly
+FOCAL_HANDICAP = 0.4  # a focal map leaves most regions out, so it must win clearly
 
 
 def learn_guidance(fit: CrossFit, device: torch.device) -> Guidance:
@@ -44,7 +44,7 @@ def learn_guidance(fit: CrossFit, device: torch.device) -> Guidance:
         kind: max((COHORT, *SMOOTHINGS), key=lambda level: means.get((kind, level), -2))
         for kind in shares
     }
-    return Guidance(margins, shares, smoothing)
+    return Guidance(margins, shares, smoothing, trials=len(fit.trials))
 
 
 def spread_over(count: int, wanted: int) -> list[int]:
@@ -77,12 +77,10 @@ def kind_shares(
     by_kind = by_kind - by_kind.mean(1, keepdim=True)
     if by_kind.shape[2] > 1:  # what all logits share decides nothing
         by_kind = by_kind - by_kind.mean(2, keepdim=True)
-    shares = (by_kind * by_kind.sum(0)).sum((1, 2))
-    shares = shares.where(shares >= LEAST_SHARE * shares.sum(), 0)
-    if not shares.sum() > 0:
-        return {CONNECTIVITY: 1.0}
+    shares = (by_kind * by_kind.sum(0)).sum((1, 2)).clamp(min=0)
     pairs = zip(KINDS, (shares / shares.sum()).tolist(), strict=True)
-    return {kind: round(share, 3) for kind, share in pairs if share}
+    found = {kind: round(share, 3) for kind, share in pairs if share >= LEAST_SHARE}
+    return found or {CONNECTIVITY: 1.0}  # the outputs do not vary at all
 
 
 def _replications(

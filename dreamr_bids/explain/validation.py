@@ -24,7 +24,6 @@ from dreamr_bids.models.decoding.crossfit import fit_designs
 from dreamr_bids.models.decoding.judge import Judge
 from dreamr_bids.models.decoding.prediction import predict
 from dreamr_bids.models.decoding.stacked import Design, Readout, describe
-from dreamr_bids.models.diffusion.people import People
 from dreamr_bids.models.diffusion.prior import Prior
 from dreamr_bids.models.features import edges
 from dreamr_bids.models.guidance import ACTIVITY, CONNECTIVITY, PAIRED
@@ -32,6 +31,7 @@ from dreamr_bids.models.kinds import measure
 from dreamr_bids.models.scores import Measured
 from dreamr_bids.models.training.trainer import Trainer
 
+SAMPLES = 16
 FEWEST_GROUPS = 4  # on each side, among those who are halved
 CLASSIFIER, RIDGE, T_MAP, HAUFE = "classifier", "ridge regression", "t-map", "Haufe's pattern"
 
@@ -68,7 +68,7 @@ class Validation:
         methods: dict[str, str | Method],
         trainer: Trainer,
         rounds: int = 4,
-        samples: int = 16,
+        samples: int = SAMPLES,
     ) -> list[Measured]:
         """`samples` are explained for each contrast in a round, and half as many in a shuffle."""
         if self.cohort.fewest_groups < FEWEST_GROUPS:
@@ -90,6 +90,8 @@ class Validation:
         jobs = [partial(job, turn, shuffle) for shuffle in (False, True) for turn in range(rounds)]
         done = trainer.each(jobs, together=False)
         real, floors = _pooled(done[:rounds]), _pooled(done[rounds:])
+        if self.explainer_of:  # its explanations never met the shuffled labels
+            floors = {k: v for k, v in floors.items() if k[0] not in ("flip rate", "proximity")}
         return [Measured(*key, value, floors.get(key)) for key, value in real.items()]
 
     def _describe(self, sample: Tensor) -> Tensor:
@@ -107,7 +109,8 @@ class Validation:
             for rows in pools:
                 half = rows.clone()
                 half[rows] = cohort.subset(rows).deal(2, turn)[0]
-                halves.append(Round(half, rows & ~half))
+                if all(cohort.subset(each).fewest_groups for each in (half, rows & ~half)):
+                    halves.append(Round(half, rows & ~half))
             yield from halves
             yield from (Round(each.others, each.own) for each in halves)
 
@@ -182,9 +185,8 @@ class Validation:
         cohort, rows = design.cohort, halves.own.nonzero().flatten().tolist()
         prior, device = self.prior, self.prior.gaussian.basis.device
         new = self.folds is not None and not self.folds.any()
-        if prior.people is not None and not new:  # or it would hold the others' class difference
-            people = People.fit(cohort.subset(~halves.others).series, cohort.window)
-            prior = prior.with_people(people.to(device))
+        if not new:  # or its covariances would hold the others' class difference
+            prior = prior.refitted(self.cohort.subset(~halves.others).series)
         if self.explainer_of is None:
             fit = fit_designs([design.subset(halves.own)], device)
             guidance = learn_guidance(fit, device)

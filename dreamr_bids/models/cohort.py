@@ -75,10 +75,15 @@ class Cohort:
         )
 
     def shuffled(self, turn: int) -> "Cohort":
-        """With the targets dealt out at random."""
-        order = torch.randperm(len(self.samples), generator=stream("shuffle", turn)).tolist()
-        pairs = zip(self.samples, order, strict=True)
-        return replace(self, samples=[replace(s, target=self.samples[n].target) for s, n in pairs])
+        """With the targets dealt out at random: to participants, if each has just one."""
+        keys: Sequence[object] = [each.participant for each in self.samples]
+        if len(set(keys)) < len({(each.participant, each.target) for each in self.samples}):
+            keys = range(len(keys))
+        targets = {key: each.target for key, each in zip(keys, self.samples, strict=True)}
+        values, order = [*targets.values()], torch.randperm(len(targets), generator=stream(turn))
+        dealt = dict(zip(targets, (values[n] for n in order), strict=True))
+        pairs = zip(self.samples, keys, strict=True)
+        return replace(self, samples=[replace(each, target=dealt[key]) for each, key in pairs])
 
     def score(self, predicted: Tensor) -> Accuracy:
         """Of a prediction for each sample, in a cohort that could be divided into folds."""

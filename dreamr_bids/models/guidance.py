@@ -30,6 +30,7 @@ class Guidance:
     shares: dict[str, float] = field(default_factory=dict)  # of the decision, by kind
     smoothing: dict[str, str] = field(default_factory=dict)  # by kind
     budget: float | None = None  # with one, a flipped scan also stops at a change of this size
+    trials: int = 0  # of cross-validation that chose the smoothing
 
     def __post_init__(self) -> None:
         # A model folder states these, and may be damaged.

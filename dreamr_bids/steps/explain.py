@@ -137,7 +137,14 @@ def _answer(
             batch_size,
         )
     )
-    common = predictor.model.common if first.method == "dreamr" else None
+    default = first.method == "dreamr"  # the members' changes and the common ones are its own
     for each in questions:
         own = [next(made) for _ in each.rows]
-        yield each, Answers(own, consensus(explainer, pairs, own), common)
+        yield (
+            each,
+            Answers(
+                own,
+                consensus(explainer, pairs if default else [], own),
+                predictor.model.common if default else None,
+            ),
+        )

@@ -10,9 +10,9 @@ import torch
 from dreamr_bids.dataset.samples import SITE, Sample, SampleTable
 from dreamr_bids.derivatives.names import run_of
 from dreamr_bids.derivatives.samples import load_cohort, sample_run
-from dreamr_bids.derivatives.series import read_series
+from dreamr_bids.derivatives.series import read_series, read_series_sidecar
 from dreamr_bids.explain.explainer import Explainer
-from dreamr_bids.explain.validation import Validation
+from dreamr_bids.explain.validation import SAMPLES, Validation
 from dreamr_bids.group.nuisance import MOTION, covariate_columns
 from dreamr_bids.models.cohort import Cohort
 from dreamr_bids.models.presets import STACKED
@@ -40,9 +40,10 @@ def validate(
     on the largest sets of people that one classifier never saw.
     """
     card, rows = predictor.card, Cohort([], labelled, predictor.target)
-    own = [each for each in labelled if predictor.fold_of(each) is not None]
-    refit = card.classifier == STACKED and 2 * len(own) > len(labelled)
-    if card.classifier == STACKED and not refit:
+    trained = {(run, record.series) for run, record in card.runs.items()}
+    own = [(run_of(path), read_series_sidecar(path).digest) in trained for path in timeseries]
+    refit = card.classifier == STACKED and 2 * sum(own) > len(own)
+    if card.classifier == STACKED and not refit:  # a known name may or may not be a known person
         rows = replace(rows, samples=[s for s in labelled if predictor.fold_of(s) is None])
     if not rows.samples or rows.fewest_groups < 2:
         return []
@@ -68,4 +69,6 @@ def validate(
         folds = torch.tensor([predictor.fold_of(each) or 0 for each in cohort.samples])
         folds = folds.clamp(max=1) if card.probe else folds  # the user's own serves every fold
         validation = replace(validation, folds=folds, explainer_of=explainer_of)
-    return validation.run({name: name for name in methods}, Trainer(threads=threads))
+    trainer = Trainer(threads=max(1, min(threads, most // len(cohort.samples))))  # for the memory
+    samples = SAMPLES // 4 if card.sizes.large else SAMPLES
+    return validation.run({name: name for name in methods}, trainer, samples=samples)

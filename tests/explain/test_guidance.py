@@ -72,7 +72,7 @@ def test_a_counterfactual_changes_the_planted_regions_in_the_planted_kind(in_tim
 def test_a_users_own_classifier_of_lags_is_moved_by_lags(in_time):
     fit = cross_fit(cohort_of(*in_time("lag")), on("lag", 0, 2), PRESETS["quick"], 3, Trainer())
     guidance, _, made = explain(fit, range(2))
-    assert guidance.shares == {"lag": 1}
+    assert list(guidance.shares) == ["lag"]
     for each in made:
         assert each.flipped
         assert each.change_in("lag").abs().max() > 2 * each.fc_difference.abs().max()

@@ -65,6 +65,13 @@ def test_matching_lengths_trims_only_what_differs_by_class():
     assert lengths_after([50, 60, 200, 55]) == [50, 60, 60, 50]
 
 
+def test_a_shuffle_leaves_each_participant_one_class():
+    labels = [n % 2 for n in range(20)] * 3
+    shuffled = cohort_of([torch.zeros(3, 2)] * 60, labels, [*range(20)] * 3).shuffled(0).labels
+    assert shuffled.tolist() == shuffled[:20].tolist() * 3 != labels
+    assert shuffled.sum() == 30
+
+
 def test_too_few_groups_are_refused():
     with pytest.raises(InputError, match="class 'b' has 2"):
         assign_folds(cohort_of([torch.zeros(3, 2)] * 8, [0] * 6 + [1] * 2).samples, AB, 3, 0)

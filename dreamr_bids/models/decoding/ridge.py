@@ -41,7 +41,7 @@ class Ridges:
         inverse = torch.cat([torch.cholesky_inverse(root) for root in roots])
         sums = inverse.sum(2, keepdim=True)
         self.inverse = inverse.baddbmm_(sums / sums.sum(1, keepdim=True), sums.mT, alpha=-1)
-        self.dual = self.inverse @ self.targets
+        self.dual, self._totals = self.inverse @ self.targets, self.kernels.sum(1)
         order, sizes = groups.argsort(stable=True), groups.unique(return_counts=True)[1]
         members = order.split(sizes.tolist())
         self._by_size = [
@@ -62,7 +62,8 @@ class Ridges:
         mixture /= (mixture @ centred).norm().clamp(min=1e-6)
 
         dual = (mixture[:, None, None] * dual).unflatten(0, (-1, len(PENALTIES))).sum(1)
-        centre = torch.einsum("kn,kno->o", kept.double() @ self.kernels / kept.sum(), dual)
+        mean_rows = (self._totals - self.kernels[:, ~kept].sum(1)) / kept.sum()
+        centre = torch.einsum("kn,kno->o", mean_rows, dual)
         return Solution(dual.float(), (-centre - mixture @ means[:, 0]).float())
 
     def _leave_out(self, kept: Tensor) -> tuple[Tensor, Tensor]:

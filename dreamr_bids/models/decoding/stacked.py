@@ -17,7 +17,7 @@ from dreamr_bids.models.decoding.ridge import Ridges, Solution
 
 # A larger cohort is fitted in blocks whose heads are averaged, so time and memory stay linear.
 MOST_SAMPLES, MOST_NUMBERS = 2500, 7 * 10**8
-FEWEST_IN_A_BLOCK = 10  # groups on each side
+FEWEST_IN_A_BLOCK = 3  # groups on each side
 
 
 class Heads(nn.Module):

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import normalize, pad
 
 from dreamr_bids.models.features import connectivity, edges, from_edges
 from dreamr_bids.models.guidance import COHORT, CONNECTIVITY, FOCAL, LAG, PAIRED, SMOOTH, SMOOTHEST
@@ -19,9 +20,9 @@ COMPONENTS = 64
 MOST_SCANS, MOST_NUMBERS = 1000, 2**28  # from which the components are estimated
 DAMPING = 0.1  # keeps a change out of the directions in which scans hold no signal
 FOCAL_DAMPING = 0.3
-REMAINDER = 0.25  # the weight of what the components leave
-# The power of the components' variances, and the variance below which a spatial mode is damped.
-LEVELS = {COHORT: (0.85, 0.0), SMOOTH: (0.85, 0.7), SMOOTHEST: (1.0, 2.0)}
+# The power of the components' variances; the size, beside theirs, of a part that moves each edge by
+# itself; and the variance below which a spatial mode is damped.
+LEVELS = {COHORT: (0.85, 0.1, 0.0), SMOOTH: (0.85, 0.25, 0.7), SMOOTHEST: (1.0, 0.1, 2.0)}
 GLOBAL_MODE = 15.0  # the variance above which a mode is damped as well
 
 
@@ -31,7 +32,6 @@ class People(nn.Module):
     variance: Tensor  # (regions,): the eigenvalues of the mean correlation matrix
     basis: Tensor  # (regions, regions): its eigenvectors
     components: Tensor  # (components, edges), each as long as people's deviation along it
-    remainder: Tensor  # the variance of an edge that the components leave
 
     def __init__(self, regions: int, window: int, components: int = 0) -> None:
         super().__init__()
@@ -39,7 +39,6 @@ class People(nn.Module):
         self.register_buffer("variance", torch.ones(regions))
         self.register_buffer("basis", torch.zeros(regions, regions))
         self.register_buffer("components", torch.zeros(components, regions * (regions - 1) // 2))
-        self.register_buffer("remainder", torch.ones(()))
 
     @classmethod
     def fit(cls, scans: Sequence[Tensor], window: int) -> "People":
@@ -52,10 +51,9 @@ class People(nn.Module):
         deviations = deviations.sub_(mean).div_(len(scans) ** 0.5)
         variance, people.basis = torch.linalg.eigh(from_edges(mean).fill_diagonal_(1))
         people.variance = variance.clamp(min=0)
-        spread, axes = torch.linalg.eigh(deviations @ deviations.T)
+        axes = torch.linalg.eigh(deviations @ deviations.T).eigenvectors
         count = min(COMPONENTS, (len(scans) + 1) // 2)
         people.components = axes[:, -count:].T @ deviations
-        people.remainder = (spread[:-count].sum() / len(mean)).clamp(min=1e-6)
         return people
 
     def change(self, kind: str, smoothing: str, scans: Tensor, slope: Tensor) -> Tensor:
@@ -66,7 +64,7 @@ class People(nn.Module):
         if kind == CONNECTIVITY:
             return self._couple(scans, slope, 1, smoothing)
         if kind == LAG:
-            padded = nn.functional.pad(scans, (0, 0, 1, 1))
+            padded = pad(scans, (0, 0, 1, 1))
             return self._couple(padded[:, :-2] - padded[:, 2:], slope, -1, smoothing)
         with torch.enable_grad():
             traits = measure(kind, scans := scans.detach().requires_grad_(), self.window)
@@ -90,15 +88,16 @@ class People(nn.Module):
             return source @ inverse @ _focus(pull + sign * pull.mT, paired=True)
         sums = variance[:, None] + variance + DAMPING
         pull = basis.T @ (products + sign * products.mT) @ basis / sums
-        # What the components leave is like sampling noise, which is larger in the stronger modes.
-        damped = variance / (1 + variance / 3)
-        wanted = pull * damped[:, None] * damped * (REMAINDER * self.remainder)
-        power, corner = LEVELS[smoothing]
+        power, apart, corner = LEVELS[smoothing]
         if sign > 0:
             spread = self.components.norm(dim=1).square().clamp(min=1e-12)
-            scores = edges(basis @ pull @ basis.T) @ self.components.T
-            scores = scores * (spread / spread.mean()) ** (power - 1)
-            wanted += basis.T @ from_edges(scores @ self.components) @ basis
+            pull = edges(basis @ pull @ basis.T)
+            shared = (pull @ self.components.T * spread ** (power - 1)) @ self.components
+            wanted = normalize(shared, dim=-1) + apart * normalize(pull, dim=-1)
+            wanted = basis.T @ from_edges(wanted) @ basis
+        else:  # lags vary as sampling noise does, which is larger in the stronger modes
+            damped = variance / (1 + variance / 3)
+            wanted = pull * damped[:, None] * damped
         if corner:
             passed = variance / (variance + corner) * (1 + variance / GLOBAL_MODE).rsqrt()
             wanted = wanted * passed[:, None] * passed

@@ -38,11 +38,13 @@ class Prior(nn.Module):
         self.autoencoder = Autoencoder(regions)
         self.people: People | None = None  # epochs have no second level
 
-    def with_people(self, people: People | None) -> "Prior":
-        """The same first level under another second one."""
-        other = copy.deepcopy(self, {id(each): each for each in self.children()})
-        other.people = people
-        return other
+    def refitted(self, samples: Sequence[Tensor]) -> "Prior":
+        """With the same networks, and the covariances of these samples alone."""
+        shared = (self.distilled.networks, self.unfractioned.networks, self.autoencoder)
+        other = copy.deepcopy(self, {id(each): each for each in shared})
+        other.gaussian.fit(samples)
+        other.people = self.people and People.fit(samples, self.people.window)
+        return other.to(self.gaussian.basis.device)
 
 
 def train_prior(

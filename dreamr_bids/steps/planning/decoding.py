@@ -96,6 +96,8 @@ def plan_group(settings: DecodingSettings) -> GroupPlan:
         _check_unchanged(settings, card, selection.runs, extraction, labels)
     if settings.dry_run:
         selection = selection.noting("Would summarise their explanations in group/ and group.html.")
+    else:
+        selection = selection.noting("Summarising, and trying each method on halves of the cohort.")
     left_out = selection.failures | dict.fromkeys(labels.excluded, "It is of none of the classes.")
     targets = card.target.choose(settings.target_class)
     grouping = Grouping(labels, settings.method, left_out, targets, settings.classifier)
