@@ -118,7 +118,7 @@ def main() -> None:
     parser.add_argument("--effects", nargs="*", choices=EFFECTS, default=EFFECTS)
     parser.add_argument("--no-seeds", action="store_true")
     parser.add_argument("--preset", default="standard")
-    parser.add_argument("--seed", type=int, default=7)  # the settings were chosen with 1 to 3
+    parser.add_argument("--seed", type=int, default=8)  # the settings were chosen with lower ones
     parser.add_argument("--keep", type=Path, help="a new folder for the data sets and outputs")
     options = parser.parse_args()
     if not SHARED.is_dir():

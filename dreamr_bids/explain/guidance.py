@@ -23,7 +23,7 @@ LEAST_SHARE = 0.15  # a smaller one cannot be told from the surrogates' noise
 TRIAL_SCANS = 6  # whose changes make a trial's map
 MOST_REAL_SCANS = 150  # on each side of a trial's real difference
 SMALL_STEP = 0.03
-FOCAL_HANDICAP = 0.4  # a focal map leaves most regions out, so it must win clearly
+FOCAL_HANDICAP = 0.2  # focal connectivity ignores how people differ, so it must win clearly
 
 
 def learn_guidance(fit: CrossFit, device: torch.device) -> Guidance:
@@ -38,7 +38,7 @@ def learn_guidance(fit: CrossFit, device: torch.device) -> Guidance:
         for key, value in _replications(trial, list(shares), device):
             replications[key].append(value)
     means = {key: known_mean(values) for key, values in replications.items()}
-    for key in means.keys() & {(kind, FOCAL) for kind in shares}:
+    if (key := (CONNECTIVITY, FOCAL)) in means:
         means[key] -= FOCAL_HANDICAP * abs(means[key])
     smoothing = {
         kind: max((COHORT, *SMOOTHINGS), key=lambda level: means.get((kind, level), -2))
