@@ -1,7 +1,7 @@
 """One run's explanation by one method in one direction: what its files hold."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -29,7 +29,7 @@ from dreamr_bids.explain.explainer import Explanation, regional_change
 from dreamr_bids.explain.metrics import distances
 from dreamr_bids.explain.reliability import Consensus, own_part
 from dreamr_bids.models.card import Card
-from dreamr_bids.models.guidance import LAG, SPECTRUM, VARIABILITY
+from dreamr_bids.models.guidance import CONNECTIVITY, LAG, SPECTRUM, VARIABILITY
 from dreamr_bids.models.kinds import band_centres, window_for
 from dreamr_bids.records import Number, Record
 from dreamr_bids.signals.images import Images
@@ -37,15 +37,10 @@ from dreamr_bids.signals.images import Images
 SD = "standard deviations of the regional signal"
 COUNTERFACTUAL = "desc-counterfactual_timeseries.tsv"
 MAP = "desc-explanation_boldmap"
-# For each kind of change in time: how its file's name ends, its units, and what it measures.
 IN_TIME = {
-    LAG: (
-        "lagdiff_relmat",
-        "correlation",
-        "how far the row's region leads the column's by a frame",
-    ),
-    SPECTRUM: ("spectrumdiff_spectrum", "share of variance", "the power in each of Frequencies"),
-    VARIABILITY: ("variabilitydiff_relmat", "correlation", "the SD of FC over sliding windows"),
+    LAG: "how far the row's region leads the column's, a frame apart",
+    SPECTRUM: "each region's power in the bands around Frequencies, a row for each",
+    VARIABILITY: "the standard deviation of FC over sliding windows",
 }
 AVERAGED = (  # over a run's epochs
     *("probability_before", "probability_after", "proximity"),
@@ -209,33 +204,14 @@ def explanation_outputs(
                 repetition_time=sampled.resampled.tr,
             )
         )
-    leading, owns = card.leading, []
-    if given.common is not None:
-        owns = [own_part(each.change_in(leading, window), given.common.cpu()) for each in answers]
-    if not whole.epoch:  # these are on the model's time scale, so that they compare between sites
-        scale = {"repetition_time": sampled.resampled.tr}
-        more: dict[str, dict[str, Any]] = {
-            LAG: scale,
-            SPECTRUM: {"frequencies": band_centres(sampled.resampled.tr)},
-            VARIABILITY: scale | {"window_frames": window},
-        }
-        for kind, (ending, units, what) in IN_TIME.items():
-            values = answers[0].change_in(kind, window).numpy()
-            outputs.append(
-                table(ending, values, f"The change in {what}.", units=units, **more[kind])
-            )
-        for own, _ in owns:
-            ending, units, _ = IN_TIME.get(leading, ("_relmat", "correlation", ""))
-            outputs.append(
-                table(
-                    f"individual_{ending.partition('_')[2]}",
-                    own.numpy(),
-                    "The change in Kind, less the multiple of the cohort's that fits it best.",
-                    kind=leading,
-                    units=units,
-                    **more.get(leading, {}),
-                )
-            )
+    owns = [
+        own_part(each.change_in(card.leading, window), given.common.cpu())
+        for each in answers
+        if given.common is not None
+    ]
+    if not whole.epoch:
+        traits = _traits(answers[0], owns[0][0] if owns else None, card, sampled.resampled.tr)
+        outputs += [table(name, values, text, **more) for name, values, text, more in traits]
     outputs += image_outputs(
         run_stem(out_dir, series.run),
         f"{question.entities}_{MAP}",
@@ -259,6 +235,30 @@ def explanation_outputs(
     )
     text = format_matrix(whole.counterfactual.numpy(), series.regions)
     return [*outputs, Output(question.path(out_dir), text, sidecar)]
+
+
+def _traits(
+    answer: Explanation, own: torch.Tensor | None, card: Card, tr: float
+) -> Iterator[tuple[str, np.ndarray, str, dict[str, Any]]]:
+    """A scan's changes in time, and its own part: each one's name, values, meaning and sidecar.
+
+    They are on the model's time scale, so that they compare between sites.
+    """
+    window = window_for(card.repetition_time)
+    fields: dict[str, dict[str, Any]] = {
+        CONNECTIVITY: {"units": "correlation"},
+        LAG: {"units": "correlation", "repetition_time": tr},
+        SPECTRUM: {"units": "share of variance", "frequencies": band_centres(tr)},
+        VARIABILITY: {"units": "correlation", "repetition_time": tr, "window_frames": window},
+    }
+    suffixes = {kind: "spectrum" if kind == SPECTRUM else "relmat" for kind in fields}
+    for kind, what in IN_TIME.items():
+        values = answer.change_in(kind, window).numpy()
+        yield f"{kind}diff_{suffixes[kind]}", values, f"The change in {what}.", fields[kind]
+    if own is not None:
+        about = "The change in Kind, less the multiple of the cohort's that fits it best."
+        more = fields[card.leading] | {"kind": card.leading}
+        yield f"individual_{suffixes[card.leading]}", own.numpy(), about, more
 
 
 def _result(

@@ -22,7 +22,7 @@ from dreamr_bids.explain.problem import Method
 from dreamr_bids.models.cohort import Cohort
 from dreamr_bids.models.decoding.crossfit import fit_designs
 from dreamr_bids.models.decoding.judge import Judge
-from dreamr_bids.models.decoding.prediction import predict
+from dreamr_bids.models.decoding.prediction import predict, predict_by_fold
 from dreamr_bids.models.decoding.stacked import Design, Readout, describe
 from dreamr_bids.models.diffusion.prior import Prior
 from dreamr_bids.models.features import edges
@@ -42,7 +42,7 @@ Key = tuple[str, str]  # a metric, and what it is of
 class Round:
     """Boolean vectors over the cohort."""
 
-    own: Tensor  # those who are explained; with `refit`, the classifier is fitted to them
+    own: Tensor  # those who are explained; the default classifier is fitted to them
     others: Tensor
 
 
@@ -79,10 +79,11 @@ class Validation:
             descriptors.sizes = dict(islice(descriptors.sizes.items(), 1))
         design = Design.of(matched, descriptors, Readout.of(matched))
         features = torch.stack([self._describe(each) for each in self.cohort.series])
+        kept = self._kept_outputs(trainer.device)
 
         def job(turn: int, shuffle: bool, trainer: Trainer) -> dict[Key, Tensor]:
             own = replace(design, cohort=matched.shuffled(turn)) if shuffle else design
-            found = self._accuracies(own, trainer.device) if shuffle or not turn else {}
+            found = self._accuracies(own, kept) if shuffle or not turn else {}
             for each in islice(self._rounds(own.cohort, rounds), turn, turn + 1):
                 found |= self._measure(own, features, each, methods, samples // (1 + shuffle))
             return found
@@ -114,26 +115,27 @@ class Validation:
             yield from halves
             yield from (Round(each.others, each.own) for each in halves)
 
-    def _accuracies(self, design: Design, device: torch.device) -> dict[Key, Tensor]:
+    def _accuracies(self, design: Design, kept: Tensor | None) -> dict[Key, Tensor]:
         """The ridge regression is on the first kind alone, and leaves one group out at a time."""
         ridge = replace(design, kernels=dict(islice(design.kernels.items(), 1)))
         outputs = {RIDGE: ridge.outputs(ridge.left_out(), ridge.groups)}
-        if self.explainer_of is None or self.folds is None:
-            outputs[CLASSIFIER] = design.outputs(design.left_out(), design.groups)
-        else:
-            outputs[CLASSIFIER] = torch.empty_like(outputs[RIDGE])
-            for fold in self.folds.unique().tolist():
-                series = self.cohort.subset(rows := self.folds == fold).series
-                outputs[CLASSIFIER][rows] = predict(
-                    self.explainer_of(fold).classifier, series, device
-                )
-        cohort = design.cohort
+        outputs[CLASSIFIER] = (
+            kept if kept is not None else design.outputs(design.left_out(), design.groups)
+        )
+        cohort, target = design.cohort, design.cohort.target
         return {
-            ("accuracy", name): torch.tensor(
-                [cohort.score(cohort.target.predict(outputs[name])).balanced]
-            )
+            ("accuracy", name): torch.tensor([cohort.score(target.predict(outputs[name])).balanced])
             for name in (CLASSIFIER, RIDGE)
         }
+
+    def _kept_outputs(self, device: torch.device) -> Tensor | None:
+        """Of the classifiers that are not fitted anew."""
+        if self.explainer_of is None or self.folds is None:
+            return None
+        classifier_of = {
+            fold: self.explainer_of(fold).classifier for fold in set(self.folds.tolist())
+        }
+        return predict_by_fold(classifier_of.__getitem__, self.cohort.series, self.folds, device)
 
     def _measure(
         self,

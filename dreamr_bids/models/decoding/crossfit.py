@@ -14,7 +14,7 @@ from dreamr_bids.models.cohort import Cohort
 from dreamr_bids.models.decoding.bolt import Bolt
 from dreamr_bids.models.decoding.connectome import Connectome
 from dreamr_bids.models.decoding.ensembles import Ensemble, Folds, LeaveOneOut, Own
-from dreamr_bids.models.decoding.prediction import Classifier, predict
+from dreamr_bids.models.decoding.prediction import Classifier, predict, predict_by_fold
 from dreamr_bids.models.decoding.stacked import Design, Heads, Readout, Stacked, blocks, describe
 from dreamr_bids.models.presets import STACKED, Preset
 from dreamr_bids.models.randomness import seeded
@@ -111,7 +111,9 @@ def leave_one_out(labelled: Cohort, device: torch.device) -> CrossFit:
     fit = fit_designs((Design.of(part, descriptors, readout) for part in parts), device)
     if len(parts) == 1 and list(map(len, matched.series)) == list(map(len, labelled.series)):
         return fit
-    return replace(fit, labelled=labelled, outputs=_predict_by_fold(fit, labelled, device))
+    folds = torch.tensor([fit.fold_of[group] for group in labelled.groups])
+    outputs = predict_by_fold(fit.ensemble.classifier, labelled.series, folds, device)
+    return replace(fit, labelled=labelled, outputs=outputs)
 
 
 def fit_designs(designs: Iterable[Design], device: torch.device) -> CrossFit:
@@ -145,15 +147,6 @@ def fit_designs(designs: Iterable[Design], device: torch.device) -> CrossFit:
     shared = Heads.join([whole, *thirds])
     ensemble = LeaveOneOut(design.descriptors, readout, shared, Heads.join(personal), third_of)
     return CrossFit(ensemble.to(device), fold_of, design.cohort, outputs, trials)
-
-
-def _predict_by_fold(fit: CrossFit, cohort: Cohort, device: torch.device) -> Tensor:
-    folds = torch.tensor([fit.fold_of[group] for group in cohort.groups])
-    outputs = torch.empty(len(folds), cohort.target.width)
-    for fold in folds.unique().tolist():
-        series = cohort.subset(folds == fold).series
-        outputs[folds == fold] = predict(fit.ensemble.classifier(fold), series, device)
-    return outputs
 
 
 def _calibrate(heads: Iterable[nn.Module], outputs: Tensor, cohort: Cohort) -> Tensor:

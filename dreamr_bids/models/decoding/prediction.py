@@ -34,3 +34,17 @@ def predict(classifier: Classifier, samples: Sequence[Tensor], device: torch.dev
         batch = torch.stack([samples[position] for position in positions]).to(device)
         outputs.update(zip(positions, classifier(batch).float().cpu(), strict=True))
     return torch.stack([outputs[position] for position in range(len(samples))])
+
+
+def predict_by_fold(
+    classifier_of: Callable[[int], Classifier],
+    samples: Sequence[Tensor],
+    folds: Tensor,
+    device: torch.device,
+) -> Tensor:
+    """The outputs for each sample from the classifier of its fold, which `folds` gives."""
+    order, parts = folds.argsort(stable=True), []
+    for rows in order.split(folds.unique(return_counts=True)[1].tolist()):
+        own = [samples[row] for row in rows.tolist()]
+        parts.append(predict(classifier_of(int(folds[rows[0]])), own, device))
+    return torch.cat(parts)[order.argsort()]
