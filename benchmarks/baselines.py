@@ -12,7 +12,7 @@ from tables import cell, print_table
 
 from dreamr_bids.explain.validation import CLASSIFIER, HAUFE, T_MAP
 
-FIRST_SPLIT = 300  # the settings were chosen on earlier ones
+FIRST_SPLIT = 400  # the settings were chosen on earlier ones
 
 
 def tangent_ridge(study: Study) -> dict[str, float]:

@@ -22,7 +22,7 @@ from dreamr_bids.errors import InputError
 from dreamr_bids.models.scores import Accuracy, balanced_accuracy
 
 CONFIDENCE = 3.0  # log-odds: a probability of 0.95
-USUAL, EXTREME = 0.5, 0.97  # quantiles of the margins of real samples
+USUAL, EXTREME = 0.5, 0.99  # quantiles of the margins of real samples
 
 
 @dataclass(frozen=True)
