@@ -48,12 +48,13 @@ def main() -> None:
     parser = base_parser(__doc__, seed=2)
     parser.set_defaults(cohorts=["abide", "qtab", "song", "pain-sex"])
     parser.add_argument("--rounds", type=int, default=10)
+    parser.add_argument("--samples", type=int, default=48, help="explained in each round")
     options = parser.parse_args()
     accuracies, maps = [], []
     for name in available(options.cohorts):
         study = Study.train(name, options)
         measured = study.validation(FIRST_SPLIT).run(
-            {"dreamr": "dreamr"}, study.trainer, options.rounds, samples=48
+            {"dreamr": "dreamr"}, study.trainer, options.rounds, options.samples
         )
         accuracies.append(
             {"cohort": name, "DreaMR": study.fit.accuracy.balanced}
