@@ -24,7 +24,7 @@ def refused(dreamr, tmp_path, capsys):
         (("--participant-label", "99"), "no participant 99"),
         (("--target-class", "c"), "choose from a, b"),
         (("--method", "lime"), "invalid choice"),
-        (("--classifier", "resnet"), "choose bolt, connectome"),
+        (("--classifier", "resnet"), "choose stacked, bolt, connectome"),
         (("--device", "cuda:9"), "not visible"),
         (("--device", "gpu"), "choose auto, cpu"),
         (("--epoch-window", 4, 10), "needs events"),

@@ -152,7 +152,7 @@ def test_a_full_disk_fails_by_name(
     assert any(
         failed in line and "No space left" in line for line in capsys.readouterr().err.splitlines()
     )
-    assert len(list(tmp_path.glob("sub-01/func/*"))) == 10
+    assert len(list(tmp_path.glob("sub-01/func/*"))) == 18
     assert not list(tmp_path.glob(f"**/{failed}*"))
     assert not list(tmp_path.glob(".partial*"))
 
