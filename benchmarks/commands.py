@@ -78,7 +78,7 @@ def on_qtab(scratch: Path) -> dict[str, Timing]:
     for method in NAMES:
         times[f"{FEW} scans: Python, `{method}`"] = timed(
             lambda method=method: explain(
-                scans, model.folds[0].classifier, model.prior, reference=scans, method=method
+                scans, model.ensemble.classifier(None), model.prior, reference=scans, method=method
             )
         )
     return times
