@@ -61,7 +61,7 @@ def brain_figure(each: CohortMap, atlas: Atlas, summary: GroupSummary) -> str | 
             brain_panel(sizes, atlas, title, scale),
             brain_panel(_flagged(table, np.nan), atlas, "Flagged regions", scale),
         ]
-        table = table.assign(effect=table["mean"])
+        # The signed means keep the sizes' scale, so that what cancels is not blown up.
         shown = shown if summary.leading == "edges" else {}
     else:
         shown["Flagged regions"] = _flagged(table, np.nan)
